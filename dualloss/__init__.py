@@ -1,0 +1,94 @@
+"""Loss functions written once, for torch, JAX and numpy. Importing this imports no framework."""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from dualloss import ops
+from dualloss.config import build
+from dualloss.losses import (
+    BCE,
+    MAE,
+    MSE,
+    SSIM,
+    AMSoftmax,
+    ArcFace,
+    ASoftmax,
+    CrossEntropy,
+    Dice,
+    EarthMover,
+    FocalLoss,
+    Huber,
+    IoU,
+    OCSoftmax,
+    SigmoidFocal,
+    SoftF1,
+    SoftmaxFocal,
+)
+from dualloss.registry import LOSS_REGISTRY, register_loss
+from dualloss.spec import (
+    Classifier,
+    CosineClassifier,
+    Image,
+    Logits,
+    Overlap,
+    Parameter,
+    Pointwise,
+    Spec,
+    WeightedSum,
+    from_function,
+    heads,
+)
+
+if TYPE_CHECKING:
+    from dualloss import linen as linen
+    from dualloss import nnx as nnx
+    from dualloss import testing as testing
+    from dualloss import torch as torch
+
+__version__ = "0.1.0.dev0"
+
+# The lazy submodules stay out, or a star import would replace the user's `torch`.
+__all__ = [
+    "BCE",
+    "LOSS_REGISTRY",
+    "MAE",
+    "MSE",
+    "SSIM",
+    "AMSoftmax",
+    "ASoftmax",
+    "ArcFace",
+    "Classifier",
+    "CosineClassifier",
+    "CrossEntropy",
+    "Dice",
+    "EarthMover",
+    "FocalLoss",
+    "Huber",
+    "Image",
+    "IoU",
+    "Logits",
+    "OCSoftmax",
+    "Overlap",
+    "Parameter",
+    "Pointwise",
+    "SigmoidFocal",
+    "SoftF1",
+    "SoftmaxFocal",
+    "Spec",
+    "WeightedSum",
+    "build",
+    "from_function",
+    "heads",
+    "ops",
+    "register_loss",
+]
+
+_LAZY_SUBMODULES = ("linen", "nnx", "testing", "torch")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> ModuleType:
+        if name in _LAZY_SUBMODULES:
+            return importlib.import_module(f"dualloss.{name}")
+        raise AttributeError(f"module 'dualloss' has no attribute {name!r}")

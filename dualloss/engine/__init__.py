@@ -1,0 +1,42 @@
+"""Runs a spec's maths on the framework that its arrays belong to, plain or fused."""
+
+import sys
+from typing import Any
+
+from dualloss.engine import tree
+from dualloss.engine.job import Context, Job
+from dualloss.ops.dispatch import framework_of
+
+__all__ = ["Context", "is_compiling", "run"]
+
+
+def run(spec: Any, method: str, arguments: dict[str, Any], *options: Any) -> Any:
+    """`spec.method(arguments, context, *options)`, with every leaf made an array of one framework."""
+    leaves: list[Any] = []
+    job = Job(spec, method, tree.flatten(arguments, leaves), options)
+    frameworks = [framework_of(leaf) for leaf in leaves]
+    if "torch" in frameworks:
+        if "jax" in frameworks:
+            raise TypeError(
+                f"{type(spec).__name__}: {job.name_of(frameworks.index('torch'))} is a torch "
+                f"tensor and {job.name_of(frameworks.index('jax'))} a JAX array; "
+                "expected arrays of one framework"
+            )
+        import dualloss.engine.torch_runner as torch_runner
+
+        return torch_runner.run(job, leaves, leaves[frameworks.index("torch")].device)
+    if "jax" in frameworks:
+        import dualloss.engine.jax_runner as jax_runner
+
+        return jax_runner.run(job, leaves)
+    import numpy as np
+
+    arrays = [job.as_numpy(leaves, index) for index in range(len(leaves))]
+    with np.errstate(all="ignore"):  # formulas pass through infinities on purpose
+        return job.evaluate(arrays, Context(raises=True))
+
+
+def is_compiling() -> bool:
+    """Under `torch.compile`, where looking at a Python number would compile for that value."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_compiling()

@@ -1,0 +1,63 @@
+"""What a runner runs: one method of one spec, as a pure function of a list of arrays."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from dualloss import ops
+from dualloss.engine import tree
+from dualloss.ops import Array
+
+
+class Context:
+    """What one evaluation takes from its framework, and the verdict on its inputs' values."""
+
+    def __init__(self, autocast: str | None = None, raises: bool = False) -> None:
+        self.autocast = autocast
+        """The half-precision dtype that autocast asks for, if any."""
+        self.raises = raises
+        """Whether values can be read here and now, at no cost."""
+        self.ok: Array | None = None
+        self.requirements: list[str] = []
+
+    def require(self, valid: Array, values: Array, requirement: str) -> None:
+        """Demand that `valid` holds at each of `values`."""
+        ok = ops.all(valid)
+        if self.raises:
+            if not ok:
+                culprit = values.reshape(-1)[~valid.reshape(-1)][0].item()
+                raise ValueError(f"{requirement}, got {culprit!r}")
+            return
+        self.ok = ok if self.ok is None else self.ok & ok
+        self.requirements.append(requirement)
+
+    def poison(self, result: Array) -> Array:
+        """`result`, or NaN with NaN gradients if a requirement failed."""
+        if self.ok is None:
+            return result
+        return result * ops.where(self.ok, ops.constant(1.0, result), float("nan"))
+
+
+class Job(NamedTuple):
+    spec: Any
+    method: str
+    structure: tree.Structure
+    options: tuple[Any, ...]
+
+    def evaluate(self, leaves: Sequence[Array], context: Context) -> Any:
+        arguments = tree.unflatten(self.structure, leaves)
+        return getattr(self.spec, self.method)(arguments, context, *self.options)
+
+    def as_numpy(self, leaves: Sequence[Any], index: int) -> Array:
+        """A leaf that is no array of the running framework, as a numpy array of numbers."""
+        import numpy as np
+
+        array = np.asarray(leaves[index])
+        if array.dtype.kind not in "biuf" and "float" not in array.dtype.name:
+            raise TypeError(
+                f"{type(self.spec).__name__}: {self.name_of(index)} must be an array of real "
+                f"numbers, got {leaves[index]!r:.60}"
+            )
+        return array
+
+    def name_of(self, index: int) -> str:
+        return tree.paths(self.structure)[index].removeprefix("inputs.").removeprefix("scheduled.")

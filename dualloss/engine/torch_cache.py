@@ -1,0 +1,122 @@
+"""Decides when a torch graph has earned its compilation, and keeps the compiled kernels."""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from dualloss import tuning
+from dualloss.engine.torch_kernel import Kernel
+
+__all__ = ["Kernel", "kernels_for"]
+
+# A model of eager time in seconds, backward pass included. It counts and never reads a clock, so
+# that a program switches at the same step on every run and on every rank.
+_SECONDS_PER_OP = 5e-6
+_SECONDS_PER_ELEMENT = {"cpu": 1e-9, "cuda": 1e-11}
+_SECONDS_BEFORE_COMPILING = 1.0
+_MOST_KERNELS = 16
+_MOST_SHAPES = 4096
+
+
+def kernels_for(stage: Any, task: Any, needed: Any, tensors: Sequence[Tensor]) -> "Kernels":
+    kinds = tuple([(tensor.dtype, tensor.ndim) for tensor in tensors])
+    # Generated code bakes in the thread count.
+    return _kernels(stage, task, needed, kinds, tensors[0].device, torch.get_num_threads())
+
+
+@functools.lru_cache(maxsize=256)
+def _kernels(
+    stage: Any, task: Any, needed: Any, kinds: Any, device: Any, threads: int
+) -> "Kernels":
+    return Kernels(functools.partial(stage, task, needed), type(task.job.spec).__name__, device)
+
+
+class Kernels:
+    """The kernels of one function. An axis whose size has been seen to vary is compiled as one."""
+
+    def __init__(self, function: Callable[..., list[Any]], name: str, device: torch.device) -> None:
+        self.function, self.name, self.device = function, name, device
+        self.compiled: list[Kernel] = []
+        self.by_layout: dict[Any, Kernel | None] = {}
+        self.first_shapes: list[torch.Size] = []
+        self.varying: set[tuple[int, int]] = set()
+        self.can_compile = device.type in _SECONDS_PER_ELEMENT
+        self.eager_calls = 0
+        self.eager_seconds = 0.0
+        self.ops, self.passes = 0, 0.0
+
+    def find(self, tensors: Sequence[Tensor], due: bool = False) -> Kernel | None:
+        """A kernel for these tensors, compiled now if enough eager work has gone before."""
+        layout = tuple([(tensor.shape, tensor.stride()) for tensor in tensors])
+        if layout not in self.by_layout:
+            self._meet(layout, tensors)
+        kernel = self.by_layout[layout]
+        if kernel is not None or not self.can_compile:
+            return kernel
+        always = tuning.fuse_mode() == "always"
+        if not (due or always or self.eager_seconds >= _SECONDS_BEFORE_COMPILING):
+            return None
+        if len(self.compiled) >= _MOST_KERNELS or any(tensor.numel() == 0 for tensor in tensors):
+            return None
+        if self.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            return None
+        return self._compile(tensors, always)
+
+    def run_eagerly(self, function: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
+        """`function(tensors)`, with its work counted towards compiling."""
+        size = max(1, tensors[0].numel())
+        self.eager_calls += 1
+        # Metering slows a call down, so a spec that is used once is spared it.
+        if self.ops == 0 and self.eager_calls > 1:
+            with _Meter() as meter:  # type: ignore[no-untyped-call]
+                result = function(tensors)
+            self.ops, self.passes = meter.ops, meter.elements / size
+        else:
+            result = function(tensors)
+        per_element = _SECONDS_PER_ELEMENT.get(self.device.type, 0)
+        self.eager_seconds += self.ops * _SECONDS_PER_OP + self.passes * size * per_element
+        return result
+
+    def _meet(self, layout: Any, tensors: Sequence[Tensor]) -> None:
+        self.first_shapes = self.first_shapes or [tensor.shape for tensor in tensors]
+        for index, (first, tensor) in enumerate(zip(self.first_shapes, tensors, strict=True)):
+            self.varying |= {(index, i) for i, size in enumerate(first) if size != tensor.shape[i]}
+        if len(self.by_layout) >= _MOST_SHAPES:
+            self.by_layout.clear()
+        self.by_layout[layout] = next((k for k in self.compiled if k.accepts(tensors)), None)
+
+    def _compile(self, tensors: Sequence[Tensor], always: bool) -> Kernel | None:
+        try:
+            kernel = Kernel(self.function, tensors, self.varying)
+        except Exception as error:
+            with torch.no_grad():
+                self.function(tensors)  # a fault in the input is raised here, in its own words
+            if always:
+                raise
+            self.can_compile = False
+            reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            warnings.warn(
+                f"{self.name} cannot be compiled and runs eagerly ({reason})", stacklevel=2
+            )
+            return None
+        self.compiled.append(kernel)
+        self.by_layout.clear()
+        self.eager_seconds = 0.0
+        return kernel
+
+
+class _Meter(TorchFunctionMode):
+    def __init__(self) -> None:
+        self.ops, self.elements = 0, 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor):
+            self.ops += 1
+            self.elements += 0 if result._is_view() else result.numel()
+        return result

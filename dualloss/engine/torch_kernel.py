@@ -1,0 +1,121 @@
+"""Traces a function, backward pass included, and compiles it with Inductor.
+
+`torch.compile` cannot do this job. It fails on a gradient taken inside activation checkpointing,
+shares one recompile limit among all specs, and costs more per call than a small loss does.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dualloss import tuning
+
+# Below this many elements a kernel runs on one thread: on busy cores, waking a second one can
+# take a thousand times longer than the work.
+_PARALLEL_ELEMENTS = 2**16
+
+
+class Kernel:
+    def __init__(
+        self,
+        function: Callable[[Sequence[Tensor]], list[Any]],
+        tensors: Sequence[Tensor],
+        varying: Collection[tuple[int, int]],
+    ) -> None:
+        """`varying` holds the (tensor, axis) pairs whose size the kernel takes at run time."""
+        from torch._guards import TracingContext, tracing
+        from torch._inductor import compile as compile_graph
+        from torch._subclasses import FakeTensorMode
+        from torch.fx.experimental.proxy_tensor import make_fx
+        from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+        self.orders = [_axis_order(tensor) for tensor in tensors]
+        self.parallel = _is_parallel(tensors)
+        self.shapes = ShapeEnv(duck_shape=False)
+        mode = FakeTensorMode(shape_env=self.shapes)
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x),
+        ):
+            fakes = [
+                _fake(
+                    mode, tensor, order, [(index, axis) in varying for axis in range(tensor.ndim)]
+                )
+                for index, (tensor, order) in enumerate(zip(tensors, self.orders, strict=True))
+            ]
+            # Inductor's disk cache restores only the guards on sizes that are inputs themselves.
+            self.symbolic = sorted(varying)
+            sizes = [fakes[index].shape[axis] for index, axis in self.symbolic]
+            trace = make_fx(lambda *inputs: function(inputs[: len(fakes)]), tracing_mode="fake")
+            graph = trace(*fakes, *sizes)
+        self.has_primitive = any("dualloss" in str(node.target) for node in graph.graph.nodes)
+        self.run = graph
+        if tuning.current.inductor:
+            options = {"cpp.min_chunk_size": _PARALLEL_ELEMENTS // 4}
+            options |= {} if self.parallel else {"cpp.threads": 1}
+            with torch.inference_mode(False), torch.no_grad(), tracing(TracingContext(mode)):
+                self.run = compile_graph(graph, [*fakes, *sizes], options)  # type: ignore[assignment]
+        self.guards = self.shapes.produce_guards_expression(_sizes(fakes), ignore_static=False)
+
+    def accepts(self, tensors: Sequence[Tensor]) -> bool:
+        return (
+            self.orders == [_axis_order(tensor) for tensor in tensors]
+            and self.parallel == _is_parallel(tensors)
+            and (
+                not self.guards
+                or self.shapes.evaluate_guards_expression(self.guards, _sizes(tensors))
+            )
+        )
+
+    def __call__(self, tensors: Sequence[Tensor]) -> Any:
+        inputs: list[Any] = [
+            _packed(x, order) for x, order in zip(tensors, self.orders, strict=True)
+        ]
+        inputs += [tensors[index].shape[axis] for index, axis in self.symbolic]
+        return self.run(*inputs)
+
+
+def _sizes(tensors: Sequence[Tensor]) -> list[int]:
+    return [size for tensor in tensors for size in tensor.shape]
+
+
+def _is_parallel(tensors: Sequence[Tensor]) -> bool:
+    return not tensors[0].is_cpu or max(x.numel() for x in tensors) >= _PARALLEL_ELEMENTS
+
+
+def _axis_order(tensor: Tensor) -> tuple[int, ...] | None:
+    """The axes from the slowest in memory to the fastest; None for the usual order."""
+    if tensor.is_contiguous() or 0 in tensor.stride():
+        return None
+    order = sorted(range(tensor.ndim), key=lambda axis: -tensor.stride(axis))
+    return None if order == sorted(order) else tuple(order)
+
+
+def _packed(tensor: Tensor, order: tuple[int, ...] | None) -> Tensor:
+    """A plain tensor with its axes in `order` and no gaps; a copy only if it has gaps."""
+    if type(tensor) not in (Tensor, torch.nn.Parameter):
+        tensor = Tensor.as_subclass(tensor, Tensor)  # type: ignore[arg-type]
+    if order is None:
+        return tensor.contiguous()
+    return tensor.permute(order).contiguous().permute([order.index(i) for i in range(len(order))])
+
+
+def _fake(mode: Any, tensor: Tensor, order: tuple[int, ...] | None, varies: list[bool]) -> Tensor:
+    from torch._dynamo.source import ConstantSource
+    from torch.fx.experimental.symbolic_shapes import DimDynamic
+
+    shapes = mode.shape_env
+
+    def symbolic(size: int) -> Any:
+        source = ConstantSource(f"size{len(shapes.var_to_range)}")
+        symbol = shapes.create_symbol(size, source, DimDynamic.DYNAMIC)
+        return shapes.create_symintnode(symbol, hint=size, source=source)
+
+    shape = [symbolic(n) if vary else n for n, vary in zip(tensor.shape, varies, strict=True)]
+    with mode:
+        return torch.empty_permuted(
+            shape, order or tuple(range(tensor.ndim)), dtype=tensor.dtype, device=tensor.device
+        )

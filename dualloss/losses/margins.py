@@ -1,0 +1,160 @@
+"""Losses with a cosine head and a margin. θ is the angle between an embedding and its class."""
+
+import math
+from typing import Annotated, ClassVar
+
+from dualloss import ops
+from dualloss.ops import Array
+from dualloss.registry import register_loss
+from dualloss.spec import Call, CosineClassifier, Logits, NonNegative, Positive, Range, heads
+
+Radians = Annotated[float, Range("of radians, in [0, π]", 0, math.pi)]
+Cosine = Annotated[float, Range("in [-1, 1]", -1, 1)]
+
+
+@register_loss("AMSoftmax")
+class AMSoftmax(CosineClassifier):
+    """Additive-margin softmax, also known as CosFace.
+
+        loss = cross-entropy over scale · cos, the target's being scale · (cos θ − margin)
+
+    Shapes: embeddings [..., embedding_dim]; labels [...] or distributions [..., classes].
+
+    Paper: Wang et al., Additive Margin Softmax for Face Verification, 2018.
+
+    >>> weight = [[1.0, 0.0], [0.0, 1.0]]
+    >>> print(f"{AMSoftmax(embedding_dim=2)([[4.0, 3.0]], [0], params={'weight': weight}):.4f}")
+    3.0486
+    """
+
+    margin: NonNegative = 0.3
+    scale: Positive = 30.0
+
+    def scaled(self, cos: Logits) -> Logits:
+        return self.scale * cos
+
+    def formula(self, cos: Logits) -> Array:
+        return self.scaled(cos.with_target(cos.target - self.margin)).cross_entropy()
+
+
+register_loss("AngularMarginLoss")(AMSoftmax)
+
+
+@register_loss("ArcFace")
+class ArcFace(CosineClassifier):
+    """Additive angular margin.
+
+        loss = cross-entropy over scale · cos, the target's being scale · cos(θ + margin)
+
+    Past θ = π − margin, where that would rise again, the target is cos θ − margin · sin margin.
+
+    Shapes: as `AMSoftmax`. `margin` is in radians.
+
+    Paper: Deng et al., ArcFace: Additive Angular Margin Loss for Deep Face Recognition, 2019.
+
+    >>> weight = [[1.0, 0.0], [0.0, 1.0]]
+    >>> print(f"{ArcFace(embedding_dim=2)([[4.0, 3.0]], [0], params={'weight': weight}):.4f}")
+    11.8777
+    """
+
+    margin: Radians = 0.5
+    scale: Positive = 64.0
+
+    def scaled(self, cos: Logits) -> Logits:
+        return self.scale * cos
+
+    def formula(self, cos: Logits) -> Array:
+        cos_m, sin_m = ops.cos(self.margin), ops.sin(self.margin)
+        widened = cos.target * cos_m - cos.target_sine * sin_m
+        target = ops.where(cos.target >= -cos_m, widened, cos.target - self.margin * sin_m)
+        return self.scaled(cos.with_target(target)).cross_entropy()
+
+
+@register_loss("ASoftmax")
+class ASoftmax(CosineClassifier):
+    """Multiplicative angular margin (SphereFace), annealed, with a focal factor.
+
+        loss = (1 − p)^gamma · cross-entropy over ‖x‖ · cos
+        the target's being ‖x‖ · (cos θ + (ψ − cos θ) / (1 + λ))
+        ψ = (−1)ᵏ cos(margin · θ) − 2k,   k = ⌊margin · θ / π⌋
+        λ = max(lambda_min, lambda_max / (1 + 0.1 · step))
+
+    Shapes: as `AMSoftmax`. The state `step` starts at `iter` and counts training calls. No
+    gradient flows through the focal factor.
+
+    Paper: Liu et al., SphereFace: Deep Hypersphere Embedding for Face Recognition, 2017.
+
+    >>> weight = [[1.0, 0.0], [0.0, 1.0]]
+    >>> print(f"{ASoftmax(embedding_dim=2)([[4.0, 3.0]], [0], params={'weight': weight}):.4f}")
+    0.1635
+    """
+
+    margin: Annotated[int, Range("from 1 to 64", 1, 64)] = 4
+    gamma: NonNegative = 0.5
+    iter: Annotated[int, Range("from 0 to 2³¹ − 1", 0, 2**31 - 1)] = 0
+    lambda_min: NonNegative = 5.0
+    lambda_max: NonNegative = 1500.0
+
+    def state_variables(self) -> dict[str, float]:
+        return {"step": self.iter}
+
+    def next_state(self, call: Call) -> dict[str, Array]:
+        return {"step": self.state["step"] + 1}
+
+    def scaled(self, cos: Logits) -> Logits:
+        return cos * ops.norm(cos.embeddings)
+
+    def formula(self, cos: Logits) -> Array:
+        k = ops.minimum(ops.floor(self.margin * ops.arccos(cos.target) / math.pi), self.margin - 1)
+        psi = (1 - 2 * (k % 2)) * _cos_of_multiple(cos.target, self.margin) - 2 * k
+        annealing = ops.maximum(self.lambda_min, self.lambda_max / (1 + 0.1 * self.state["step"]))
+        logits = self.scaled(cos.with_target(cos.target + (psi - cos.target) / (1 + annealing)))
+        focus = ops.stop_gradient(ops.power(logits.miss_probability(), self.gamma))
+        return focus * logits.cross_entropy()
+
+
+def _cos_of_multiple(cosine: Array, n: int) -> Array:
+    """cos nθ as Chebyshev's polynomial in cos θ, whose slope is finite at ±1."""
+    previous, current = 1.0, cosine
+    for _ in range(n - 1):
+        previous, current = current, 2 * cosine * current - previous
+    return current
+
+
+@register_loss("OCSoftmax")
+class OCSoftmax(CosineClassifier):
+    """One-class softmax: bonafide embeddings gather at one centre, and all else is pushed away.
+
+        loss = softplus(alpha · (m_real − c)) for bonafide, softplus(alpha · (c − m_fake)) for spoof
+
+    Shapes: embeddings [..., embedding_dim]; labels 0 and 1. The only logit, and the score, is c,
+    the cosine to the centre.
+
+    Paper: Zhang, Jiang and Duan, One-Class Learning Towards Synthetic Voice Spoofing Detection,
+    2021.
+
+    >>> print(f"{OCSoftmax(embedding_dim=2)([[4.0, 3.0]], [1], params={'weight': [[1.0, 0]]}):.4f}")
+    2.1269
+    """
+
+    m_real: Cosine = 0.9
+    m_fake: Cosine = 0.2
+    alpha: Positive = 20.0
+
+    score_rule: ClassVar[str] = "default"  # type: ignore[misc, assignment]
+
+    def validate(self) -> None:
+        if self.n_classes not in (None, 2):
+            raise self.field_error("n_classes", "be 2")
+        super().validate()
+
+    def head(self) -> heads.Head:
+        return heads.Cosine(self.embedding_dim, 1)
+
+    def score(self, cos: Logits) -> Array:
+        return cos.column(0)
+
+    def formula(self, cos: Logits) -> Array:
+        c = cos.column(0)
+        shortfall = ops.where(cos.labels == self.bonafide_label, self.m_real - c, c - self.m_fake)
+        return ops.softplus(self.alpha * shortfall)

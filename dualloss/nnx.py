@@ -1,0 +1,61 @@
+"""A spec as a `flax.nnx.Module`."""
+
+from typing import Any
+
+from dualloss.extras import needs
+from dualloss.spec.base import Spec
+from dualloss.spec.lowered import Lowered, check_spec
+
+with needs("jax", "jax", "flax"):
+    import jax
+    import jax.numpy as jnp
+    from flax import nnx
+
+from dualloss.ops import jax_backend
+
+__all__ = ["Loss"]
+
+
+class Loss(Lowered, nnx.Module):
+    """Holds the spec's parameters as `nnx.Param` and its state as `nnx.BatchStat`.
+
+    It is called as the spec is. Until `eval()`, each call advances the state, unless the call
+    brings its own `state=`. Only a spec with parameters needs `rngs`.
+    """
+
+    def __init__(
+        self, spec: Spec, *, rngs: nnx.Rngs | None = None, param_dtype: Any = jnp.float32
+    ) -> None:
+        check_spec(spec, type(self))
+        self.spec = spec
+        self.use_running_average = False  # the switch that `train()` and `eval()` set
+        for name, parameter in spec.parameter_layout.items():
+            if rngs is None:
+                raise ValueError(f"{type(spec).__name__} has parameters; pass rngs=nnx.Rngs(seed)")
+            value = parameter.draw(jax_backend, rngs.params())
+            setattr(self, name, nnx.Param(value.astype(param_dtype)))
+        for name in spec.state_layout:
+            setattr(self, name, nnx.BatchStat(jnp.asarray(spec.init_state()[name])))
+        for name, child in spec.children().items():
+            setattr(self, name, Loss(child, rngs=rngs, param_dtype=param_dtype))
+
+    def __call__(self, *inputs: Any, **options: Any) -> jax.Array:
+        return self._evaluate(inputs, options)  # type: ignore[no-any-return]
+
+    def set_view(self, use_running_average: bool | None = None) -> None:
+        """Used by `nnx.view`.
+
+        Args:
+          use_running_average: if True, calls leave the state as it is.
+        """
+        if use_running_average is not None:
+            self.use_running_average = use_running_average
+
+    def _read(self, name: str) -> Any:
+        return getattr(self, name)[...]
+
+    def _write(self, name: str, value: Any) -> None:
+        getattr(self, name)[...] = value
+
+    def _advances_state(self) -> bool:
+        return not self.use_running_average

@@ -1,0 +1,94 @@
+"""Making, casting and rearranging arrays."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from dualloss.ops.dispatch import Array, Shape, backend_of
+
+
+class Limits(NamedTuple):
+    tiny: float
+    """The smallest normal number."""
+    largest: float
+
+
+def limits(x: Array) -> Limits:
+    """The range of the dtype that `x` is computed in."""
+    if dtype_name(x) == "float64":
+        return Limits(2.0**-1022, (2 - 2.0**-52) * 2.0**1023)
+    return Limits(2.0**-126, (2 - 2.0**-23) * 2.0**127)
+
+
+def dtype_name(x: Array) -> str:
+    return backend_of(x).dtype_name(x)  # type: ignore[no-any-return]
+
+
+def is_floating(x: Array) -> bool:
+    return "float" in dtype_name(x)
+
+
+def cast(x: Array, dtype: str) -> Array:
+    return backend_of(x).cast(x, dtype)
+
+
+def cast_like(x: Array, like: Array) -> Array:
+    return cast(x, dtype_name(like))
+
+
+def to_index(x: Array) -> Array:
+    """`x` in the framework's integer type for indices."""
+    return backend_of(x).to_index(x)
+
+
+def constant(values: Any, like: Array, dtype: str | None = None) -> Array:
+    """A number, or a tuple of them, as an array on `like`'s device and by default of its dtype."""
+    return backend_of(like).constant(values, like, dtype or dtype_name(like))
+
+
+def arange(n: int, like: Array) -> Array:
+    return backend_of(like).arange(n, like)
+
+
+def expand_dims(x: Array, axis: int) -> Array:
+    return backend_of(x).expand_dims(x, axis)
+
+
+def moveaxis(x: Array, source: int, destination: int) -> Array:
+    return backend_of(x).moveaxis(x, source, destination)
+
+
+def broadcast_to(x: Array, shape: Shape) -> Array:
+    return backend_of(x).broadcast_to(x, shape)
+
+
+def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
+    return backend_of(*arrays).stack(arrays, axis)
+
+
+def concatenate(arrays: Sequence[Array], axis: int = 0) -> Array:
+    return backend_of(*arrays).concatenate(arrays, axis)
+
+
+def along(vector: Array, axis: int, ndim: int) -> Array:
+    """`vector` shaped to broadcast along `axis` of an array with `ndim` axes."""
+    return vector.reshape((vector.shape[0],) + (1,) * (ndim - 1 - axis % ndim))
+
+
+def slice_axis(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
+    return x[(slice(None),) * (axis % x.ndim) + (slice(start, stop),)]
+
+
+def take(table: Array, indices: Array) -> Array:
+    """The rows of `table` at `indices`, which must be in range."""
+    # A 0-d torch index would be read on the host.
+    return table[indices.reshape(-1)].reshape(tuple(indices.shape) + tuple(table.shape[1:]))
+
+
+def one_hot(labels: Array, n_classes: int, axis: int = -1) -> Array:
+    """True at each label along a new `axis`. A compiler never builds it."""
+    return expand_dims(labels, axis) == along(arange(n_classes, labels), axis, labels.ndim + 1)
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """`a @ b` at the full precision of their dtype, which JAX's `@` is not on a GPU."""
+    return backend_of(a, b).matmul(a, b, None)

@@ -1,0 +1,54 @@
+"""Finds an array's backend. A framework is imported only if the caller already has."""
+
+import sys
+from typing import Any, TypeAlias
+
+from dualloss.ops import scalar_backend
+
+Array: TypeAlias = Any
+"""A torch tensor, a JAX array or a numpy array."""
+Axis: TypeAlias = int | tuple[int, ...] | None
+Shape: TypeAlias = tuple[int, ...]
+
+HALF_DTYPES = ("float16", "bfloat16")
+
+
+def is_number(value: object) -> bool:
+    """Whether `value` is a plain Python number, as a field is unless it was scheduled."""
+    return type(value) in (float, int, bool)
+
+
+def is_zero(value: object) -> bool:
+    """Whether `value` is known to be 0 without running anything, so that a term can be skipped."""
+    return is_number(value) and value == 0
+
+
+def framework_of(value: object) -> str:
+    """The name of the framework that owns `value`; numpy takes what no other does."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        return "torch"
+    jax = sys.modules.get("jax")
+    if jax is not None and isinstance(value, jax.Array):
+        return "jax"
+    return "numpy"
+
+
+def backend_of(*values: object) -> Any:
+    """The backend module of the first array among `values`."""
+    for value in values:
+        if is_number(value):
+            continue
+        framework = framework_of(value)
+        if framework == "torch":
+            import dualloss.ops.torch_backend as torch_backend
+
+            return torch_backend
+        if framework == "jax":
+            import dualloss.ops.jax_backend as jax_backend
+
+            return jax_backend
+        import dualloss.ops.numpy_backend as numpy_backend
+
+        return numpy_backend
+    return scalar_backend

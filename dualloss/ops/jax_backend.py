@@ -1,0 +1,99 @@
+"""JAX."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.lax import stop_gradient
+from jax.nn import log_sigmoid
+from jax.numpy import (
+    all,
+    any,
+    argmax,
+    broadcast_to,
+    concatenate,
+    cos,
+    cumsum,
+    exp,
+    exp2,
+    expand_dims,
+    expm1,
+    floor,
+    isinf,
+    log,
+    log1p,
+    log2,
+    max,
+    maximum,
+    minimum,
+    moveaxis,
+    sin,
+    sqrt,
+    stack,
+    sum,
+    tanh,
+    where,
+)
+from jax.numpy import arccos as acos
+from jax.random import split
+
+from dualloss.ops.dispatch import Array, Shape
+
+sigmoid = jax.nn.sigmoid
+
+
+def abs(x: Array) -> Array:
+    return x * jnp.sign(x)  # jnp.abs has slope 1 at 0
+
+
+def dtype_name(x: Array) -> str:
+    return str(x.dtype.name)
+
+
+def cast(x: Array, dtype: str) -> Array:
+    return x.astype(dtype)
+
+
+def round_to(x: Array, dtype: str) -> Array:
+    info = jnp.finfo(dtype)
+    # XLA may drop a pair of casts. float16's exponent is left wide: reduce_precision would
+    # flush its subnormals.
+    return lax.reduce_precision(x, exponent_bits=8, mantissa_bits=info.nmant)
+
+
+def constant(values: Any, like: Array, dtype: str) -> Array:
+    return jnp.asarray(values, dtype)
+
+
+def arange(n: int, like: Array) -> Array:
+    return jnp.arange(n)
+
+
+def to_index(x: Array) -> Array:
+    return x.astype(int)
+
+
+def matmul(a: Array, b: Array, operand_dtype: str | None) -> Array:
+    return jnp.matmul(a, b, precision=_precision(operand_dtype))
+
+
+def _precision(operand_dtype: str | None) -> Any:
+    if operand_dtype == "bfloat16" and jax.default_backend() == "gpu":
+        return lax.DotAlgorithmPreset.BF16_BF16_F32
+    if operand_dtype is not None:
+        return lax.Precision.DEFAULT  # TF32 on a GPU, which holds either half type exactly
+    users_choice = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    return None if users_choice else lax.Precision.HIGHEST
+
+
+def draw(key: Array, distribution: str, shape: Shape, size: float) -> Array:
+    if distribution == "uniform":
+        return jax.random.uniform(key, shape, jnp.float32, -size, size)
+    if distribution == "normal":
+        return size * jax.random.normal(key, shape, jnp.float32)
+    return jnp.full(shape, size, jnp.float32)
+
+
+def widest_float(like: Array) -> str:
+    return str(jax.dtypes.canonicalize_dtype(float).name)

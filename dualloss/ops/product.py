@@ -1,0 +1,130 @@
+"""A matrix product that is described and not built, and the log-sum-exp primitive over it."""
+
+import math
+from typing import NamedTuple
+
+from dualloss import tuning
+from dualloss.ops.arrays import arange, cast_like, dtype_name, take
+from dualloss.ops.dispatch import Array, backend_of, framework_of
+from dualloss.ops.elementwise import stop_gradient, where
+from dualloss.ops.reductions import inverse_norm, split_logsumexp, sum
+
+
+def as_operand(x: Array, like: Array, operand_dtype: str | None) -> Array:
+    """`x` in `like`'s dtype, rounded as a product's operand is. The gradient is not rounded."""
+    exact = operand_dtype is None or dtype_name(x) == operand_dtype
+    x = cast_like(x, like)
+    if exact:
+        return x
+    fixed = stop_gradient(x)
+    return x + (backend_of(x).round_to(fixed, operand_dtype) - fixed)
+
+
+class Product(NamedTuple):
+    """The matrix `row_scale × (rows · weightᵀ + bias)`, of shape [..., columns].
+
+    The scales stand apart from the operands, so that half-precision operands stay exact.
+    """
+
+    rows: Array
+    """[..., dim], in the dtype of the result, already rounded to `operand_dtype`."""
+    weight: Array
+    """[columns, dim], in any floating dtype."""
+    bias: Array | None = None
+    row_scale: Array | None = None
+    unit_weight: bool = False
+    """Whether each row of `weight` is taken at unit length."""
+    operand_dtype: str | None = None
+    """The half-precision dtype of the operands, if any."""
+
+    def is_large(self) -> bool:
+        """Whether working in blocks beats building the matrix."""
+        n_rows, n_columns = math.prod(self.rows.shape[:-1]), self.weight.shape[0]
+        if tuning.current.block_columns is not None:
+            return bool(n_rows > 0)
+        return bool(n_columns >= 32 and n_rows * n_columns > tuning.current.dense_logits)
+
+    def scaled(self, scale: Array) -> "Product":
+        """This product times a number, or times one number a row."""
+        ones = backend_of(self.rows).constant(1.0, self.rows, dtype_name(self.rows))
+        current = ones if self.row_scale is None else self.row_scale
+        return self._replace(row_scale=current * scale)
+
+    def operand(self, weight: Array) -> Array:
+        return as_operand(weight, self.rows, self.operand_dtype)
+
+    def matrix(self) -> Array:
+        weight = self.operand(self.weight)
+        dots = backend_of(weight).matmul(self.rows, weight.T, self.operand_dtype)
+        return self._finish(dots, weight, self.bias, lambda scale: scale[..., None])
+
+    def entries(self, weight_rows: Array, columns: Array) -> Array:
+        """One entry a row, at `columns`, given those rows of the weight."""
+        weight = self.operand(weight_rows)
+        bias = None if self.bias is None else take(self.bias, columns)
+        return self._finish(sum(self.rows * weight, -1), weight, bias, lambda scale: scale)
+
+    def _finish(self, dots: Array, weight: Array, bias: Array | None, align: Array) -> Array:
+        if self.unit_weight:
+            dots = dots * inverse_norm(weight)
+        if bias is not None:
+            dots = dots + bias
+        return dots if self.row_scale is None else dots * align(self.row_scale)
+
+    def weighted_sum(self, coefficients: Array) -> Array:
+        """`matrix() @ coefficients`. It is linear, so it needs no matrix."""
+        weight = self.operand(self.weight)
+        factors = coefficients * inverse_norm(weight) if self.unit_weight else coefficients
+        total = sum(self.rows * backend_of(weight).matmul(factors, weight, None), -1)
+        if self.bias is not None:
+            total = total + sum(coefficients * self.bias)
+        return total if self.row_scale is None else total * self.row_scale
+
+    def gather(self, columns: Array) -> tuple[Array, "Product"]:
+        """The weight's rows at `columns`, and this product again.
+
+        Go on with the product returned: the rows' gradient is then added into the weight's, and
+        no second array of its size is built.
+        """
+        if framework_of(self.weight) == "torch":
+            import dualloss.ops.torch_product as torch_product
+
+            weight_rows, weight = torch_product.gather(self.weight, columns)
+            return weight_rows, self._replace(weight=weight)
+        return take(self.weight, columns), self
+
+    def logsumexp(self, row_ids: Array, column_ids: Array | None = None) -> tuple[Array, Array]:
+        """Each row's `split_logsumexp` over the columns whose id is not the row's.
+
+        Columns are numbered from 0 unless `column_ids` is given. Memory is bounded.
+        """
+        framework = framework_of(self.rows)
+        if framework == "numpy" or not self.is_large():
+            return self.dense_logsumexp(row_ids, column_ids)
+        shape = tuple(self.rows.shape[:-1])
+        row_scale = backend_of(self.rows).broadcast_to(self.scaled(1.0).row_scale, shape)
+        flat = self._replace(
+            rows=self.rows.reshape(-1, self.rows.shape[-1]), row_scale=row_scale.reshape(-1)
+        )
+        if framework == "torch":
+            import dualloss.ops.torch_product as torch_product
+
+            shift, rest = torch_product.logsumexp(flat, row_ids.reshape(-1), column_ids)
+        else:
+            import dualloss.ops.jax_product as jax_product
+
+            shift, rest = jax_product.logsumexp(flat, row_ids.reshape(-1), column_ids)
+        return shift.reshape(shape), rest.reshape(shape)
+
+    def dense_logsumexp(self, row_ids: Array, column_ids: Array | None) -> tuple[Array, Array]:
+        """The definition of `logsumexp`, on the whole matrix."""
+        if column_ids is None:
+            column_ids = arange(self.weight.shape[0], self.rows)
+        return split_logsumexp(where(row_ids[..., None] == column_ids, -math.inf, self.matrix()))
+
+
+def merge_logsumexp(shifts: Array, rests: Array) -> tuple[Array, Array]:
+    """One `split_logsumexp` from those of several blocks, stacked on axis 0."""
+    backend = backend_of(shifts)
+    shift = backend.max(shifts, 0, keepdims=False)
+    return shift, backend.log(sum(backend.exp(shifts - shift + rests), 0))

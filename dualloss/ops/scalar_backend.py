@@ -1,0 +1,25 @@
+"""Python numbers, so that a formula treats a field alike whether or not it is scheduled."""
+
+import builtins
+import math
+from math import acos, cos, exp, expm1, floor, isinf, log, log1p, sin, sqrt, tanh
+
+abs = builtins.abs
+maximum = builtins.max
+minimum = builtins.min
+
+
+def where(condition: bool, chosen: float, otherwise: float) -> float:
+    return chosen if condition else otherwise
+
+
+def log_sigmoid(x: float) -> float:
+    return min(x, 0.0) - math.log1p(math.exp(-abs(x)))
+
+
+def sigmoid(x: float) -> float:
+    return math.exp(log_sigmoid(x))
+
+
+def stop_gradient(x: float) -> float:
+    return x

@@ -1,0 +1,149 @@
+"""torch."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import (
+    Tensor,
+    abs,
+    acos,
+    broadcast_to,
+    cos,
+    exp,
+    exp2,
+    expm1,
+    floor,
+    isinf,
+    log,
+    log1p,
+    log2,
+    moveaxis,
+    sigmoid,
+    sin,
+    sqrt,
+    tanh,
+)
+from torch.nn.functional import logsigmoid as log_sigmoid
+
+from dualloss.ops import torch_modes
+from dualloss.ops.dispatch import Axis, Shape, is_number
+
+stop_gradient = Tensor.detach
+expand_dims = torch.unsqueeze
+
+
+def where(condition: Tensor | bool, chosen: Any, otherwise: Any) -> Any:
+    if isinstance(condition, bool):
+        return chosen if condition else otherwise
+    if is_number(chosen) and is_number(otherwise) and condition.device.type != "mps":
+        # torch would round both to float32, even in a float64 formula.
+        if not (_fits_float32(chosen) and _fits_float32(otherwise)):
+            chosen = condition.new_full((), chosen, dtype=torch.float64)
+    return torch.where(condition, chosen, otherwise)
+
+
+def _fits_float32(number: float) -> bool:
+    return number * 1024 % 1 == 0 and -16384 < number < 16384
+
+
+def _pair(a: Any, b: Any) -> tuple[Tensor, Tensor]:
+    if is_number(a):
+        a, b = b, a
+    return a, a.new_full((), b) if is_number(b) else b
+
+
+def maximum(a: Any, b: Any) -> Tensor:
+    return torch.maximum(*_pair(a, b))  # clamp has slope 1 at its bound
+
+
+def minimum(a: Any, b: Any) -> Tensor:
+    return torch.minimum(*_pair(a, b))
+
+
+def sum(x: Tensor, axis: Axis, keepdims: bool) -> Tensor:
+    return x if axis == () else x.sum(axis, keepdim=keepdims)  # torch reads () as every axis
+
+
+def max(x: Tensor, axis: Axis, keepdims: bool) -> Tensor:
+    return x if axis == () else x.amax(() if axis is None else axis, keepdims)
+
+
+def any(x: Tensor, axis: Axis) -> Tensor:
+    return x.any() if axis is None else x.any(axis)
+
+
+def all(x: Tensor, axis: Axis) -> Tensor:
+    return x.all() if axis is None else x.all(axis)
+
+
+def argmax(x: Tensor, axis: int) -> Tensor:
+    return x.argmax(axis)
+
+
+def cumsum(x: Tensor, axis: int) -> Tensor:
+    return x.cumsum(axis)
+
+
+def stack(arrays: Sequence[Tensor], axis: int) -> Tensor:
+    return torch.stack(list(arrays), axis)
+
+
+def concatenate(arrays: Sequence[Tensor], axis: int) -> Tensor:
+    return torch.cat(list(arrays), axis)
+
+
+def dtype_name(x: Tensor) -> str:
+    return str(x.dtype)[len("torch.") :]
+
+
+def cast(x: Tensor, dtype: str) -> Tensor:
+    wanted = getattr(torch, dtype)
+    return x if x.dtype == wanted else x.to(wanted)
+
+
+def round_to(x: Tensor, dtype: str) -> Tensor:
+    return cast(x, dtype).to(x.dtype)
+
+
+def constant(values: Any, like: Tensor, dtype: str) -> Tensor:
+    if is_number(values):
+        return like.new_full((), values, dtype=getattr(torch, dtype))
+    if isinstance(values, tuple) and torch_modes.is_eager(like):
+        return _cached_constant(values, dtype, like.device)
+    return torch.tensor(values, dtype=getattr(torch, dtype), device=like.device)
+
+
+@functools.lru_cache(maxsize=64)
+def _cached_constant(values: tuple[float, ...], dtype: str, device: torch.device) -> Tensor:
+    """A copy to the device on every call would block, and could not join a CUDA graph."""
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=getattr(torch, dtype), device=device)
+
+
+def arange(n: int, like: Tensor) -> Tensor:
+    return torch.arange(n, device=like.device)
+
+
+def to_index(x: Tensor) -> Tensor:
+    return x.long()
+
+
+def matmul(a: Tensor, b: Tensor, operand_dtype: str | None) -> Tensor:
+    return a @ b
+
+
+INITIALISERS: dict[str, Callable[[Tensor, float, torch.Generator | None], Tensor]] = {
+    "uniform": lambda x, bound, generator: x.uniform_(-bound, bound, generator=generator),
+    "normal": lambda x, std, generator: x.normal_(0, std, generator=generator),
+    "full": lambda x, value, generator: x.fill_(value),
+}
+
+
+def draw(generator: torch.Generator, distribution: str, shape: Shape, size: float) -> Tensor:
+    return INITIALISERS[distribution](torch.empty(shape, device=generator.device), size, generator)
+
+
+def widest_float(like: Tensor) -> str:
+    return "float32" if like.device.type == "mps" else "float64"

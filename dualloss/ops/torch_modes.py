@@ -1,0 +1,57 @@
+"""What torch is doing around this call. It has no public way to ask, so the questions live here."""
+
+import torch
+from torch import Tensor
+
+
+def in_func_transform() -> bool:
+    """Under `vmap`, `grad`, `jvp` or another of `torch.func`."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def needs_plain_formula() -> bool:
+    """Under a transform that sees only built-in ops, or that exports them."""
+    return (
+        in_func_transform()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch.compiler.is_exporting()
+        or bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+    )
+
+
+def is_eager(tensor: Tensor) -> bool:
+    """Whether `tensor` holds real values, with nothing tracing or transforming its ops."""
+    return not (
+        torch.compiler.is_compiling()
+        or needs_plain_formula()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or tensor.is_meta
+        or is_wrapper(tensor)
+    )
+
+
+def is_wrapper(tensor: Tensor) -> bool:
+    """A subclass that redefines ops, such as DTensor; not one that only carries metadata."""
+    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def is_plain_backward(upstream: Tensor) -> bool:
+    """First-order reverse mode with one upstream gradient: all that a fast backward can serve."""
+    if torch.is_grad_enabled() or needs_plain_formula():
+        return False
+    return torch.compiler.is_compiling() or not torch._C._functorch.is_legacy_batchedtensor(
+        upstream
+    )
+
+
+def saved_tensors_are_hooked() -> bool:
+    """Under activation checkpointing or offloading."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None  # type: ignore[attr-defined]
+
+
+def in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def assert_on_device(ok: Tensor, message: str) -> None:
+    torch._assert_async(ok, message)

@@ -1,0 +1,79 @@
+"""The names by which configs refer to losses."""
+
+import difflib
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from dualloss.spec import Spec
+
+SpecClass = TypeVar("SpecClass", bound=type[Spec])
+TERM_KEYS = ("type", "weight", "name", "input")
+
+
+class Registry:
+    """Spec classes by name. Names match in any letter case."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, tuple[str, type[Spec]]] = {}
+
+    def register(self, name: str, cls: type[Spec], replace: bool = False) -> None:
+        if not (isinstance(cls, type) and issubclass(cls, Spec)):
+            raise TypeError(f"only a Spec subclass can be registered as {name!r}, got {cls!r}")
+        for key in TERM_KEYS:
+            if key in cls.field_kinds:
+                raise ValueError(f"{name}: a config gives {key!r} to the term; rename the field")
+        _, holder = self._entries.get(name.casefold(), (name, cls))
+        # A notebook cell that runs again defines a new class in the same place.
+        if _origin(holder) != _origin(cls) and not replace:
+            raise ValueError(
+                f"{name!r} is taken by {_origin(holder)}; pass replace=True to take it"
+            )
+        self._entries[name.casefold()] = (name, cls)
+
+    def get(self, name: str) -> type[Spec]:
+        if name not in self:
+            raise ValueError(f"unknown loss {name!r}{nearest(name, self.list())}")
+        return self._entries[name.casefold()][1]
+
+    __getitem__ = get
+
+    def name_of(self, cls: type[Spec]) -> str:
+        names = [name for name, registered in self._entries.values() if registered is cls]
+        if not names:
+            raise ValueError(f"{cls.__name__} has no name; decorate it with dualloss.register_loss")
+        return names[0]
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name.casefold() in self._entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.list())
+
+    def list(self) -> list[str]:
+        return sorted((name for name, _ in self._entries.values()), key=str.casefold)
+
+
+LOSS_REGISTRY = Registry()
+
+
+def register_loss(name: str, *, replace: bool = False) -> Callable[[SpecClass], SpecClass]:
+    """A class decorator that gives a spec its name in configs."""
+    if not isinstance(name, str):
+        raise TypeError(f'register_loss takes a name, as in @register_loss("MyLoss"), got {name!r}')
+
+    def register(cls: SpecClass) -> SpecClass:
+        LOSS_REGISTRY.register(name, cls, replace)
+        return cls
+
+    return register
+
+
+def nearest(name: object, valid: Iterable[str]) -> str:
+    """The end of an error message: the valid name that is most like `name`."""
+    by_folded = {each.casefold(): each for each in valid}
+    matches = difflib.get_close_matches(str(name).casefold()[:100], by_folded, n=1, cutoff=0)
+    return f"; the nearest valid name is {by_folded[matches[0]]!r}" if matches else ""
+
+
+def _origin(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"

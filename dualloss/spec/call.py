@@ -1,0 +1,128 @@
+"""One call's arrays, with the rules for dtypes, masks, weights and reduction."""
+
+import math
+from typing import Any
+
+from dualloss import ops
+from dualloss.engine import Context, tree
+from dualloss.ops.dispatch import Array, Shape
+from dualloss.spec.fields import NON_NEGATIVE, Range
+
+
+class Call:
+    def __init__(
+        self, name: str, arguments: dict[str, Any], context: Context, dtype: str | None = None
+    ) -> None:
+        self.name, self.context = name, context
+        self.names: tuple[str, ...] = tuple(arguments["inputs"])
+        self.inputs: tuple[Array, ...] = tuple(arguments["inputs"].values())
+        self.mask: Array | None = arguments.get("mask")
+        self.sample_weight: Array | None = arguments.get("sample_weight")
+        self.normalizer: Array | None = arguments.get("normalizer")
+        self.logits: Array | None = arguments.get("logits")
+        self.params: dict[str, Array] = arguments.get("params", {})
+        leaves: list[Array] = []
+        tree.flatten({"first": self.inputs[0], "params": self.params}, leaves)
+        self.like = leaves[0]
+        """An array on the call's device."""
+        double = any([ops.dtype_name(leaf) == "float64" for leaf in leaves])
+        self.dtype = dtype or ("float64" if double else "float32")
+
+    def error(self, argument: str, expected: str, got: object) -> ValueError:
+        return ValueError(f"{self.name}: {argument} must {expected}, got {got}")
+
+    def require(self, valid: Array, values: Array, argument: str, expected: str) -> None:
+        """A condition on values. Failing it raises, asserts on the device or makes the loss NaN."""
+        self.context.require(valid, values, f"{self.name}: {argument} must {expected}")
+
+    def require_within(self, limits: Range, values: Array, argument: str, hint: str = "") -> None:
+        self.require(limits.holds(values), values, argument, f"be {limits.description}{hint}")
+
+    def require_same_shape(self, arrays: tuple[Array, ...]) -> None:
+        for name, array in zip(self.names[1:], arrays[1:], strict=True):
+            if array.shape != arrays[0].shape:
+                expected = f"have the shape of {self.names[0]}, {tuple(arrays[0].shape)}"
+                raise self.error(name, expected, tuple(array.shape))
+
+    def floating(self, x: Array) -> Array:
+        """`x` in the dtype that the loss is computed in."""
+        if not hasattr(x, "shape") or "complex" in ops.dtype_name(x):
+            got = ops.dtype_name(x) if hasattr(x, "shape") else f"a {type(x).__name__}"
+            raise TypeError(f"{self.name}: expected an array of real numbers, got {got}")
+        return ops.cast(x, self.dtype)
+
+    def constant(self, values: Any) -> Array:
+        return ops.constant(values, self.like, self.dtype)
+
+    def align(self, argument: str, x: Array, shape: Shape) -> Array:
+        """`x` with the rank of `shape`. It covers the leading axes, and may have 1 for any."""
+        sizes = tuple(x.shape)
+        paired = zip(sizes, shape, strict=False)
+        if len(sizes) > len(shape) or not all([size == full or size == 1 for size, full in paired]):
+            raise self.error(argument, f"have the shape {tuple(shape)} or its leading axes", sizes)
+        return x.reshape(sizes + (1,) * (len(shape) - len(sizes)))
+
+    def counted(self, shape: Shape) -> Array | None:
+        """The mask as booleans that broadcast to `shape`, if there is one."""
+        if self.mask is None:
+            return None
+        if ops.dtype_name(self.mask) != "bool":
+            self.require((self.mask == 0) | (self.mask == 1), self.mask, "mask", "hold 0 or 1")
+            self.mask = self.mask != 0
+        return self.align("mask", self.mask, shape)
+
+    def weights(self, shape: Shape, counted: Array | None) -> Array | None:
+        """The sample weights, 0 where not counted, in a form that broadcasts to `shape`."""
+        if self.sample_weight is None:
+            return None
+        weights = self.align("sample_weight", self.floating(self.sample_weight), shape)
+        return keep(counted, weights)
+
+    def count(self, shape: Shape, counted: Array | None, mass: Array | None = None) -> Array:
+        """The mean's denominator. `mass` is each example's class weight."""
+        weights = self.weights(shape, counted)
+        if weights is not None:
+            self.require_within(NON_NEGATIVE, weights, "sample_weight", " in a mean")
+            mass = weights if mass is None else weights * mass
+        if mass is None and counted is None:
+            return math.prod(shape)
+        mass = self.floating(counted) if mass is None else keep(counted, mass)
+        repeats = [full for full, size in zip(shape, mass.shape, strict=True) if size == 1]
+        return ops.sum(mass) * math.prod(repeats)
+
+    def reduce(
+        self, reduction: str, values: Array, counted: Array | None, mass: Array | None = None
+    ) -> Array:
+        """Weight, mask and reduce one value for each example."""
+        shape = tuple(values.shape)
+        values = self.floating(values)
+        weights = self.weights(shape, counted)
+        values = keep(counted, values if weights is None else ops.weigh(weights, values))
+        if self.normalizer is not None and reduction != "mean":
+            raise self.error("reduction", "be 'mean' to use a normalizer", repr(reduction))
+        if reduction == "none":
+            return values
+        total = ops.sum(values)
+        if reduction == "sum":
+            return total
+        if self.normalizer is not None:
+            if self.normalizer.ndim:
+                raise self.error(
+                    "normalizer", "be one number", f"shape {tuple(self.normalizer.shape)}"
+                )
+            self.require_within(NON_NEGATIVE, self.normalizer, "normalizer")
+            return ops.divide_or_zero(total, self.floating(self.normalizer))
+        count = self.count(shape, counted, mass)
+        if hasattr(count, "dtype"):
+            return ops.divide_or_zero(total, count)
+        return total / count if count > 0 else total
+
+
+def keep(counted: Array | None, x: Array, otherwise: float = 0) -> Array:
+    """`x` where it counts. What it holds elsewhere reaches neither the loss nor a gradient."""
+    return x if counted is None else ops.where(counted, x, otherwise)
+
+
+def both(a: Array | None, b: Array | None) -> Array | None:
+    """Counted by both masks, either of which may be absent."""
+    return b if a is None else a if b is None else a & b

@@ -1,0 +1,80 @@
+"""What the torch, NNX and Linen modules share: a spec, called with the variables they store."""
+
+from typing import Any
+
+from dualloss.ops import Array
+from dualloss.spec.base import Spec
+
+
+class Lowered:
+    """A lowering stores each parameter and state variable, and a child module for each term."""
+
+    spec: Spec
+
+    def _read(self, name: str) -> Array:
+        raise NotImplementedError
+
+    def _write(self, name: str, value: Array) -> None:
+        raise NotImplementedError
+
+    def _advances_state(self) -> bool:
+        raise NotImplementedError
+
+    def get_logits(self, embeddings: Any) -> Array:
+        """The head's output, with no margin or scale in it."""
+        return self.spec.get_logits(embeddings, params=self.get_params())
+
+    def get_score(self, embeddings: Any) -> Array:
+        """One score for each example; higher means more bonafide."""
+        return self.spec.get_score(embeddings, params=self.get_params())
+
+    def terms(self, *inputs: Any, **options: Any) -> dict[str, Array]:
+        """Each term's value before its weight. The state does not advance."""
+        variables = {"params": self.get_params(), "state": self.get_state()}
+        return self.spec.terms(*inputs, **{**variables, **options})
+
+    def get_params(self) -> dict[str, Any]:
+        """The parameters, as the pure spec takes them."""
+        return self._collect("parameter_layout")
+
+    def get_state(self) -> dict[str, Any]:
+        """The state, as the pure spec takes it."""
+        return self._collect("state_layout")
+
+    def _evaluate(self, inputs: tuple[Any, ...], options: dict[str, Any]) -> Array:
+        params, state = options.pop("params", None), options.pop("state", None)
+        params = self.get_params() if params is None else params
+        stored = self.get_state() if state is None else {}
+        if not (stored and self._advances_state()):
+            return self.spec(*inputs, params=params, state=state or stored, **options)
+        positional_logits = len(inputs) == 3 and self.spec.takes_positional_logits()
+        named = self.spec.name_inputs(inputs[:2] if positional_logits else inputs, dict(options))
+        state = self.spec.update(stored, *named.values(), mask=options.get("mask"), params=params)
+        loss = self.spec(*inputs, params=params, state=state, **options)
+        self._store(state)  # only now, so that a call which raises changes nothing
+        return loss
+
+    def _collect(self, layout: str) -> dict[str, Any]:
+        values = {name: self._read(name) for name in getattr(self.spec, layout)}
+        for name in self.spec.children():
+            inner = getattr(self, name)._collect(layout)
+            if inner:
+                values[name] = inner
+        return values
+
+    def _store(self, values: dict[str, Any]) -> None:
+        for name, value in values.items():
+            if name in self.spec.children():
+                getattr(self, name)._store(value)
+            else:
+                self._write(name, value)
+
+
+def check_spec(spec: object, module: type) -> None:
+    """Refuse what is no spec, and names that would hide the module's own attributes."""
+    if not isinstance(spec, Spec):
+        hint = f"; call it, as in {spec.__name__}()" if isinstance(spec, type) else ""
+        raise TypeError(f"Loss takes a spec, got {spec!r}{hint}")
+    for name in (*spec.parameter_layout, *spec.state_layout, *spec.children()):
+        if hasattr(module, name) or name in ("spec", "training", "name", "parent"):
+            raise ValueError(f"{name!r} is an attribute of the module; choose another name")

@@ -1,0 +1,113 @@
+"""Finds the class axis, and reads class targets given as labels or as distributions."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dualloss import ops
+from dualloss.ops.dispatch import Array, Shape
+from dualloss.spec.call import Call, both, keep
+from dualloss.spec.fields import PROBABILITY
+
+TARGET_SHAPES = "(labels have no class axis; distributions have a whole one)"
+
+
+def find_axis(
+    loss: str,
+    field: tuple[str, int | None],
+    shape: Shape,
+    fits: Callable[[int], Any],
+    describe: Callable[[], str],
+) -> int:
+    """The axis that `field` names; unset, whichever of axis 1 and the last alone `fits`."""
+    name, axis = field
+    ndim = len(shape)
+    if ndim == 0 or (axis is not None and not -ndim <= axis < ndim):
+        raise ValueError(f"{loss}: {name} is {axis}, but the input's shape is {tuple(shape)}")
+    candidates = [axis % ndim] if axis is not None else [1, ndim - 1] if ndim > 2 else [ndim - 1]
+    fitting = [candidate for candidate in candidates if fits(candidate)]
+    if len(fitting) == 1:
+        return fitting[0]
+    facts = f"the input's shape is {tuple(shape)} and {describe()}"
+    if fitting:
+        raise ValueError(
+            f"{loss}: {facts}, which fits both axis 1 and the last axis; set {name}=1 or {name}=-1"
+        )
+    tried = " or ".join([str(candidate) for candidate in candidates])
+    raise ValueError(f"{loss}: {facts}, which does not fit with {name} at {tried}")
+
+
+def without(shape: Shape, axis: int) -> Shape:
+    return tuple(shape[:axis]) + tuple(shape[axis + 1 :])
+
+
+def targets_fit(targets: Array, shape: Shape, axis: int, n_classes: int) -> bool:
+    """Whether `targets` are labels or distributions for an input of `shape`."""
+    distributions = (*shape[:axis], n_classes, *shape[axis + 1 :])
+    given = tuple(targets.shape)
+    return given == (distributions if len(given) == len(shape) else without(shape, axis))
+
+
+class Targets:
+    """Checked targets. Where an example does not count, its label is 0 or its distribution zeros."""
+
+    def __init__(
+        self,
+        call: Call,
+        targets: Array,
+        n_classes: int | None,
+        axis: int | None,
+        ignore_index: int | None,
+    ) -> None:
+        """`axis` is the class axis of a distribution; None for labels."""
+        self.n_classes, self.axis = n_classes, axis
+        self.labels: Array | None = None
+        self.distribution: Array | None = None
+        self.shape = tuple(targets.shape) if axis is None else without(targets.shape, axis)
+        """The shape of the examples."""
+        self.counted = call.counted(self.shape)
+        if axis is None:
+            self._read_labels(call, targets, ignore_index)
+        else:
+            self._read_distribution(call, call.floating(targets), axis, ignore_index)
+
+    def _read_labels(self, call: Call, given: Array, ignore_index: int | None) -> None:
+        labels = call.floating(given) if ops.is_floating(given) else ops.to_index(given)
+        if ignore_index is not None:
+            self.counted = both(self.counted, labels != ignore_index)
+        labels = keep(self.counted, labels)
+        valid = labels >= 0
+        expected = "be class indices"
+        if self.n_classes is not None:
+            valid = valid & (labels < self.n_classes)
+            expected += ", from 0 to one less than the number of classes"
+            expected += f" ({self.n_classes})" if call.context.raises else ""
+        if ops.is_floating(labels):
+            valid = valid & (ops.floor(labels) == labels)
+        call.require(valid, labels, "targets", f"{expected}, or ignore_index ({ignore_index})")
+        # A gather with a bad index wraps, clamps or aborts the process.
+        self.labels = ops.to_index(ops.where(valid, labels, 0))
+
+    def _read_distribution(self, call: Call, given: Array, axis: int, ignore: int | None) -> None:
+        if ignore is not None and 0 <= ignore < given.shape[axis]:
+            ignored_class = ops.sum(ops.slice_axis(given, axis, ignore, ignore + 1), axis)
+            self.counted = both(self.counted, ignored_class != 1)
+        self.distribution = keep(self.counted_along(axis), given)
+        call.require_within(PROBABILITY, self.distribution, "targets", " where they are per class")
+
+    def counted_along(self, axis: int) -> Array | None:
+        """The mask, with room for a class axis."""
+        return None if self.counted is None else ops.expand_dims(self.counted, axis)
+
+    def per_class(self, call: Call, axis: int) -> Array:
+        """The targets with a class axis at `axis`."""
+        if self.axis is not None:
+            return ops.moveaxis(self.distribution, self.axis, axis)
+        assert self.n_classes is not None
+        return call.floating(ops.one_hot(self.labels, self.n_classes, axis))
+
+    def class_weights(self, weights: Array | None) -> Array | None:
+        """w·t: one number an example for labels, and classes first for distributions."""
+        if self.axis is None:
+            return None if weights is None else ops.take(weights, self.labels)
+        shares = ops.moveaxis(self.distribution, self.axis, 0)
+        return shares if weights is None else shares * ops.along(weights, 0, shares.ndim)

@@ -1,0 +1,88 @@
+"""A spec as a `torch.nn.Module`."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from dualloss.extras import needs
+from dualloss.spec.base import Spec
+from dualloss.spec.lowered import Lowered, check_spec
+
+with needs("torch", "torch"):
+    import torch
+
+from dualloss.ops import torch_backend, torch_modes
+
+__all__ = ["Loss"]
+
+
+class Loss(Lowered, torch.nn.Module):
+    """Holds the spec's parameters as its own, and its state as buffers.
+
+    It is called as the spec is. In training mode each call advances the state, unless the call
+    brings its own `state=`.
+    """
+
+    def __init__(self, spec: Spec, *, device: Any = None, dtype: torch.dtype | None = None) -> None:
+        super().__init__()
+        check_spec(spec, type(self))
+        self.spec = spec
+        for name, parameter in spec.parameter_layout.items():
+            empty = torch.empty(parameter.shape, device=device, dtype=dtype)
+            self.register_parameter(name, torch.nn.Parameter(empty))
+        for name, value in spec.state_layout.items():
+            kind = torch.long if isinstance(value, int) else torch.float32
+            self.register_buffer(name, torch.empty((), device=device, dtype=kind))
+        self._reset_own()
+        for name, child in spec.children().items():
+            self.add_module(name, Loss(child, device=device, dtype=dtype))
+
+    def forward(self, *inputs: Any, **options: Any) -> torch.Tensor:
+        return self._evaluate(inputs, options)  # type: ignore[no-any-return]
+
+    def reset_parameters(self) -> None:
+        """Draw fresh parameters and restart the state, as after `to_empty`."""
+        self._reset_own()
+        for name in self.spec.children():
+            getattr(self, name).reset_parameters()
+
+    def extra_repr(self) -> str:
+        return "" if self.spec.children() else repr(self.spec)
+
+    @torch.no_grad()  # type: ignore[no-untyped-call, untyped-decorator]
+    def _reset_own(self) -> None:
+        for name, parameter in self.spec.parameter_layout.items():
+            torch_backend.INITIALISERS[parameter.distribution](
+                getattr(self, name), parameter.size, None
+            )
+        for name, value in self.spec.state_layout.items():
+            getattr(self, name).fill_(value)
+
+    def _read(self, name: str) -> Any:
+        value = getattr(self, name)
+        # A later call overwrites the buffer, perhaps before this one's backward pass.
+        return value.clone() if name in self.spec.state_layout else value
+
+    def _write(self, name: str, value: torch.Tensor) -> None:
+        with torch.no_grad():
+            getattr(self, name).copy_(value)
+
+    def _advances_state(self) -> bool:
+        if not self.training:
+            return False
+        recomputing = not torch.compiler.is_compiling() and torch_modes.in_backward()
+        if recomputing or torch_modes.in_func_transform():
+            raise RuntimeError(
+                f"{type(self.spec).__name__} cannot advance its state under activation "
+                "checkpointing or torch.func. Advance it outside, with "
+                "`state = loss.spec.update(state, x, y)`, and pass `state=state`"
+            )
+        return True
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+        before = {name: getattr(self, name) for name in self.spec.state_layout}
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        for name, old in before.items():
+            new = getattr(self, name)
+            if new.itemsize < 4:  # a running mean in half precision never moves
+                setattr(self, name, old.to(new.device))
+        return self

@@ -1,0 +1,42 @@
+"""The settings that choose between the plain and the fast path. No result depends on them."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuning:
+    fuse: str | None = None
+    """Stands in for `DUALLOSS_FUSE`."""
+    inductor: bool = True
+    """False runs torch's traced graph as it is: all of the fused path but the code generation."""
+    dense_logits: int = 2**17
+    """A head with no more logits than this builds them all."""
+    block_columns: int | None = None
+    """The classes in one block of logits. Unset, it follows from the batch and the device."""
+    kept_bytes: int | None = None
+    """The most memory that exponentials may hold between the forward and the backward pass."""
+
+
+current = Tuning()
+
+
+@contextmanager
+def override(**changes: Any) -> Iterator[None]:
+    """Change settings for the whole process, so that tests reach every path with small inputs."""
+    global current
+    previous, current = current, dataclasses.replace(current, **changes)
+    try:
+        yield
+    finally:
+        current = previous
+
+
+def fuse_mode() -> str:
+    mode = current.fuse or os.environ.get("DUALLOSS_FUSE") or "auto"
+    if mode not in ("auto", "always", "never"):
+        raise ValueError(f"DUALLOSS_FUSE must be auto, always or never, got {mode!r}")
+    return mode
