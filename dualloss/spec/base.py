@@ -247,6 +247,10 @@ class Spec(Record):
     def is_reduced(self) -> bool:
         return self.reduction != "none"
 
+    def works_in_blocks(self) -> bool:
+        """Whether the spec may use the log-sum-exp primitive."""
+        return bool(self.parameter_layout) or any(x.works_in_blocks() for x in self.children().values())
+
     def takes_logits(self) -> bool:
         return False
 

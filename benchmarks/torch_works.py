@@ -1,0 +1,232 @@
+"""The torch benchmarks. "compiled" is lean hand-written code; "user" is a spec written here."""
+
+import functools
+import math
+
+import torch
+import torch.nn.functional as F
+
+import dualloss
+from benchmarks.harness import work
+from benchmarks.torch_harness import bandwidth_floor, head_floor, place, step, torch_work
+from dualloss import ops
+
+
+class MyFocal(dualloss.Pointwise):
+    alpha: float = 0.25
+    gamma: float = 2.0
+
+    def formula(self, logits, target):
+        odds = ops.logistic(logits)
+        positive = self.alpha * target * ops.power(odds.q, self.gamma) * odds.log_p
+        negative = (1 - self.alpha) * (1 - target) * ops.power(odds.p, self.gamma) * odds.log_q
+        return -positive - negative
+
+
+class MyCosFace(dualloss.Classifier):
+    scale: float = 30.0
+    margin: float = 0.3
+
+    def head(self):
+        return dualloss.heads.Cosine(self.embedding_dim, self.n_classes)
+
+    def formula(self, cos):
+        return (self.scale * cos.with_target(cos.target - self.margin)).cross_entropy()
+
+
+@work("torch-focal", "cpu", "gpu")
+def focal(device):
+    rows = 16384 if device == "gpu" else 4096
+    x = torch.randn(rows, 1, 4096, device=place(device), requires_grad=True)
+    t = (torch.rand_like(x) < 0.1).float()
+    if device == "gpu":
+        from torchvision.ops import sigmoid_focal_loss
+
+        peer_name, peer = "torchvision", functools.partial(sigmoid_focal_loss, reduction="mean")
+    else:
+        from monai.losses import FocalLoss
+
+        peer_name, peer = "MONAI", FocalLoss(alpha=0.25)
+
+    @torch.compile
+    def compiled(x, t):
+        miss = t + (1 - 2 * t) * x.sigmoid()
+        entropy = F.binary_cross_entropy_with_logits(x, t, reduction="none")
+        return ((0.75 - 0.5 * t) * miss**2 * entropy).mean()
+
+    losses = {"ours": dualloss.SigmoidFocal(), "user": MyFocal(), "peer": peer, "compiled": compiled}
+    steps = {column: step(functools.partial(loss, x, t), x) for column, loss in losses.items()}
+    name = f"SigmoidFocal, {x.numel() >> 20}M elements"
+    return torch_work(name, peer_name, steps, lambda: bandwidth_floor([x, t], [x]), device)
+
+
+def _head_inputs(spec, batch, device):
+    ours = dualloss.torch.Loss(spec, device=place(device))
+    x = torch.randn(batch, spec.embedding_dim, device=place(device), requires_grad=True)
+    return ours, x, torch.randint(spec.n_classes, (batch,), device=place(device))
+
+
+def _transposed(run):
+    """For a peer whose weight has a column for each class."""
+
+    def transposed():
+        value, x_grad, weight_grad = run()
+        return value, x_grad, weight_grad.T
+
+    return transposed
+
+
+def _compiled_margin(spec):
+    def with_margin(cos):
+        if isinstance(spec, dualloss.AMSoftmax):
+            return cos - spec.margin
+        return cos * math.cos(spec.margin) - (1 - cos**2).sqrt() * math.sin(spec.margin)
+
+    @torch.compile(dynamic=False)
+    def compiled(x, weight, y):
+        cos = (F.normalize(x) @ F.normalize(weight).T).float()
+        target = with_margin(cos.gather(1, y[:, None]))
+        is_target = y[:, None] == torch.arange(len(weight), device=y.device)
+        logits = spec.scale * torch.where(is_target, target, cos)
+        return (logits.logsumexp(1) - spec.scale * target[:, 0]).mean()
+
+    return compiled
+
+
+def margin(cls, batch, dim, classes, device):
+    from pytorch_metric_learning import losses
+
+    spec, half = cls(embedding_dim=dim, n_classes=classes), device == "gpu"
+    ours, x, y = _head_inputs(spec, batch, device)
+    if cls is dualloss.ArcFace:
+        peer = losses.ArcFaceLoss(classes, dim, margin=math.degrees(spec.margin), scale=spec.scale)
+    else:
+        peer = losses.CosFaceLoss(classes, dim, margin=spec.margin, scale=spec.scale)
+    peer.W.data = ours.weight.detach().T.contiguous()
+    compiled = _compiled_margin(spec)
+    steps = {
+        "ours": step(lambda: ours(x, y), x, ours.weight, autocast=half),
+        "peer": _transposed(step(lambda: peer(x, y), x, peer.W, autocast=half)),
+        "compiled": step(lambda: compiled(x, ours.weight, y), x, ours.weight, autocast=half),
+    }
+    if cls is dualloss.AMSoftmax:
+        mine = dualloss.torch.Loss(MyCosFace(embedding_dim=dim, n_classes=classes))
+        mine.weight = ours.weight
+        steps["user"] = step(lambda: mine(x, y), x, mine.weight, autocast=half)
+    floor = functools.partial(head_floor, x, ours.weight, torch.bfloat16 if half else x.dtype)
+    name = f"{cls.__name__}, {batch} × {dim} × {classes:,}"
+    return torch_work(name, "PML", steps, floor, device, 5e-2 if half else 1e-3)
+
+
+work("torch-arcface", "cpu")(functools.partial(margin, dualloss.ArcFace, 512, 128, 50_000))
+work("torch-amsoftmax", "cpu")(functools.partial(margin, dualloss.AMSoftmax, 512, 128, 50_000))
+work("torch-arcface-1024", "gpu")(functools.partial(margin, dualloss.ArcFace, 1024, 512, 360_232))
+work("torch-arcface-4096", "gpu")(functools.partial(margin, dualloss.ArcFace, 4096, 512, 360_232))
+
+
+@work("torch-amsoftmax-small", "cpu", "gpu")
+def small_margin(device):
+    from tests.peers import deepfense_losses
+
+    spec = dualloss.AMSoftmax(embedding_dim=128, n_classes=2)
+    ours, x, y = _head_inputs(spec, 32, device)
+    config = {"embedding_dim": 128, "n_classes": 2, "s": spec.scale, "m": spec.margin}
+    peer = deepfense_losses()["AMSoftmax"](config).to(place(device))
+    peer.mapper.weight.data = F.normalize(ours.weight.detach()).T.contiguous()
+    ours.weight.data = F.normalize(ours.weight.detach())
+    compiled = _compiled_margin(spec)
+    steps = {
+        "ours": step(lambda: ours(x, y), x, ours.weight),
+        "peer": _transposed(step(lambda: peer(x, y), x, peer.mapper.weight)),
+        "compiled": step(lambda: compiled(x, ours.weight, y), x, ours.weight),
+    }
+    floor = functools.partial(head_floor, x, ours.weight, x.dtype)
+    return torch_work("AMSoftmax, 32 × 128 × 2", "DeepFense", steps, floor, device)
+
+
+def linear_cross_entropy(batch, dim, classes, device):
+    spec = dualloss.CrossEntropy(embedding_dim=dim, n_classes=classes, use_bias=False)
+    ours, x, y = _head_inputs(spec, batch, device)
+
+    def plain(weight, x, y):
+        return F.cross_entropy((x @ weight.T).float(), y)
+
+    peer_name, peer, compiled = "torch.nn", plain, torch.compile(plain, dynamic=False)
+    if device == "gpu":
+        from liger_kernel.transformers import LigerFusedLinearCrossEntropyLoss
+
+        peer_name, peer = "Liger", LigerFusedLinearCrossEntropyLoss()
+        ours, x = ours.bfloat16(), x.detach().bfloat16().requires_grad_()
+    steps = {
+        "ours": step(lambda: ours(x, y), x, ours.weight),
+        "peer": step(lambda: peer(ours.weight, x, y), x, ours.weight),
+        "compiled": step(lambda: compiled(ours.weight, x, y), x, ours.weight),
+    }
+    floor = functools.partial(head_floor, x, ours.weight, x.dtype)
+    name = f"linear + CrossEntropy, {batch} × {dim} × {classes:,}"
+    return torch_work(name, peer_name, steps, floor, device, 5e-2 if device == "gpu" else 1e-3)
+
+
+work("torch-linear", "cpu")(functools.partial(linear_cross_entropy, 1024, 256, 32_000))
+work("torch-linear-768", "gpu")(functools.partial(linear_cross_entropy, 16384, 768, 50_304))
+work("torch-linear-4096", "gpu")(functools.partial(linear_cross_entropy, 8192, 4096, 128_256))
+
+
+@work("torch-dice-ce", "cpu", "gpu")
+def dice_cross_entropy(device):
+    from monai.losses import DiceCELoss
+
+    side = 128 if device == "gpu" else 64
+    x = torch.randn(2, 14, side, side, side, device=place(device), requires_grad=True)
+    y = torch.randint(14, (2, side, side, side), device=place(device))
+    ours = dualloss.Dice(activation="softmax") + dualloss.CrossEntropy()
+    peer = DiceCELoss(to_onehot_y=True, softmax=True, batch=True, smooth_nr=1e-6, smooth_dr=1e-6)
+
+    @torch.compile
+    def compiled(x, y):
+        t = (y[:, None] == torch.arange(14, device=y.device).view(14, 1, 1, 1)).float()
+        log_p = x.log_softmax(1)
+        p, axes = log_p.exp(), (0, 2, 3, 4)
+        dice = (2 * (p * t).sum(axes) + 1e-6) / ((p + t).sum(axes) + 1e-6)
+        return 1 - dice.mean() - (log_p * t).sum(1).mean()
+
+    steps = {
+        "ours": step(lambda: ours(x, y), x),
+        "peer": step(lambda: peer(x, y[:, None]), x),
+        "compiled": step(lambda: compiled(x, y), x),
+    }
+    name = f"Dice + CrossEntropy, 2 × 14 × {side}³"
+    return torch_work(name, "MONAI", steps, lambda: bandwidth_floor([x, y], [x]), device)
+
+
+def image_pair(device):
+    size = (1080, 1920) if device == "gpu" else (512, 512)
+    y = torch.rand(4, 3, *size, device=place(device))
+    return (y + 0.1 * torch.randn_like(y)).requires_grad_(), y, "4 × 3 × {} × {}".format(*size)
+
+
+@work("torch-ssim", "cpu", "gpu")
+def ssim(device):
+    import pytorch_msssim
+
+    x, y, size = image_pair(device)
+    taps = torch.tensor(ops.gaussian_taps(11, 1.5), device=place(device)).expand(3, 1, 11)
+
+    def blur(image):
+        return F.conv2d(F.conv2d(image, taps[..., None], groups=3), taps[:, :, None], groups=3)
+
+    @torch.compile
+    def compiled(x, y):
+        mx, my = blur(x), blur(y)
+        energy, product = mx**2 + my**2, mx * my
+        structure = (2 * (blur(x * y) - product) + 9e-4) / (blur(x**2 + y**2) - energy + 9e-4)
+        return 1 - ((2 * product + 1e-4) / (energy + 1e-4) * structure).mean()
+
+    ours, peer = dualloss.SSIM(), pytorch_msssim.SSIM(data_range=1)
+    steps = {
+        "ours": step(lambda: ours(x, y), x),
+        "peer": step(lambda: 1 - peer(x, y), x),
+        "compiled": step(lambda: compiled(x, y), x),
+    }
+    floor = functools.partial(bandwidth_floor, [x, y], [x])
+    return torch_work(f"SSIM, {size}", "pytorch-msssim", steps, floor, device, 1e-2)
