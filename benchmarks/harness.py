@@ -87,7 +87,9 @@ def _check_agreement(job: Work) -> None:
         for index, (actual, wanted) in enumerate(zip(step(), expected, strict=True)):
             error = np.linalg.norm(job.to_numpy(actual) - wanted) / np.linalg.norm(wanted)
             if not error < job.tolerance:
-                raise AssertionError(f"{job.name}: output {index} of {column} is off by {error:.1e}")
+                raise AssertionError(
+                    f"{job.name}: output {index} of {column} is off by {error:.1e}"
+                )
 
 
 def host_peak_bytes(step: Callable) -> int:

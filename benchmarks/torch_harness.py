@@ -55,5 +55,11 @@ def torch_work(name, peer_name, steps, floor, device, tolerance=1e-3):
 
     peak = device_peak_bytes if device == "gpu" else host_peak_bytes
     return Work(
-        f"torch {name}", peer_name, steps, floor, peak, lambda x: x.detach().float().cpu().numpy(), tolerance
+        f"torch {name}",
+        peer_name,
+        steps,
+        floor,
+        peak,
+        lambda x: x.detach().float().cpu().numpy(),
+        tolerance,
     )

@@ -54,7 +54,12 @@ def focal(device):
         entropy = F.binary_cross_entropy_with_logits(x, t, reduction="none")
         return ((0.75 - 0.5 * t) * miss**2 * entropy).mean()
 
-    losses = {"ours": dualloss.SigmoidFocal(), "user": MyFocal(), "peer": peer, "compiled": compiled}
+    losses = {
+        "ours": dualloss.SigmoidFocal(),
+        "user": MyFocal(),
+        "peer": peer,
+        "compiled": compiled,
+    }
     steps = {column: step(functools.partial(loss, x, t), x) for column, loss in losses.items()}
     name = f"SigmoidFocal, {x.numel() >> 20}M elements"
     return torch_work(name, peer_name, steps, lambda: bandwidth_floor([x, t], [x]), device)

@@ -25,11 +25,18 @@ def run(job: Job, leaves: list[Any]) -> Any:
 
 def _evaluate(job: Job, settings: tuning.Tuning, leaves: list[Any]) -> tuple[Any, Array | None]:
     """`settings` is here for the cache of `jit`, which must tell them apart."""
-    context = Context()
+
+    def checked(arrays: list[Array]) -> tuple[Any, Array | None]:
+        context = Context()
+        return context.poison(job.evaluate(arrays, context)), context.ok
+
+    if job.method == "_loss" and job.spec.is_elementwise() and jax.default_backend() == "cpu":
+        # XLA's CPU backend writes out whatever the value and the gradient share. Computing it
+        # twice is quicker.
+        checked = jax.checkpoint(checked)  # type: ignore[attr-defined]
     # The formulas broadcast and promote on purpose, whatever the user's code is held to.
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-        result = job.evaluate([jnp.asarray(leaf) for leaf in leaves], context)
-        return context.poison(result), context.ok
+        return checked([jnp.asarray(leaf) for leaf in leaves])
 
 
 _evaluate_jitted = jax.jit(_evaluate, static_argnums=(0, 1))

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from dualloss import tuning
+from dualloss.ops.torch_cpu import with_huge_pages
 
 # Below this many elements a kernel runs on one thread: on busy cores, waking a second one can
 # take a thousand times longer than the work.
@@ -26,7 +27,6 @@ class Kernel:
     ) -> None:
         """`varying` holds the (tensor, axis) pairs whose size the kernel takes at run time."""
         from torch._guards import TracingContext, tracing
-        from torch._inductor import compile as compile_graph
         from torch._subclasses import FakeTensorMode
         from torch.fx.experimental.proxy_tensor import make_fx
         from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -52,12 +52,12 @@ class Kernel:
             trace = make_fx(lambda *inputs: function(inputs[: len(fakes)]), tracing_mode="fake")
             graph = trace(*fakes, *sizes)
         self.has_primitive = any("dualloss" in str(node.target) for node in graph.graph.nodes)
+        if not self.has_primitive:
+            graph = _without_repeats(graph)
         self.run = graph
         if tuning.current.inductor:
-            options = {"cpp.min_chunk_size": _PARALLEL_ELEMENTS // 4}
-            options |= {} if self.parallel else {"cpp.threads": 1}
             with torch.inference_mode(False), torch.no_grad(), tracing(TracingContext(mode)):
-                self.run = compile_graph(graph, [*fakes, *sizes], options)  # type: ignore[assignment]
+                self.run = _generate_code(graph, [*fakes, *sizes], self.parallel)
         self.guards = self.shapes.produce_guards_expression(_sizes(fakes), ignore_static=False)
 
     def accepts(self, tensors: Sequence[Tensor]) -> bool:
@@ -76,6 +76,35 @@ class Kernel:
         ]
         inputs += [tensors[index].shape[axis] for index, axis in self.symbolic]
         return self.run(*inputs)
+
+
+def _without_repeats(graph: Any) -> Any:
+    """Terms of a sum repeat work, such as a softmax, and Inductor would keep both copies."""
+    from torch._functorch.compile_utils import fx_graph_cse
+
+    if any(
+        getattr(getattr(n.target, "_schema", None), "is_mutable", False) for n in graph.graph.nodes
+    ):
+        return graph
+    return torch.fx.GraphModule(graph, fx_graph_cse(graph.graph))
+
+
+def _generate_code(graph: Any, inputs: list[Any], parallel: bool) -> Any:
+    from torch._functorch import config
+    from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+
+    def compile_inner(*arguments: Any, **options: Any) -> Any:
+        compiled: Any = compile_fx_inner(*arguments, **options)
+        generated = getattr(compiled.current_callable, "__globals__", {})
+        allocate = generated.get("empty_strided_cpu")
+        if parallel and allocate is not None:
+            generated["empty_strided_cpu"] = lambda *layout: with_huge_pages(allocate(*layout))
+        return compiled
+
+    patches = {"cpp.min_chunk_size": _PARALLEL_ELEMENTS // 4} if parallel else {"cpp.threads": 1}
+    # A hit in the outer cache would skip `compile_inner`; Inductor's own cache still serves.
+    with config.patch(enable_autograd_cache=False):
+        return compile_fx(graph, inputs, inner_compile=compile_inner, config_patches=patches)
 
 
 def _sizes(tensors: Sequence[Tensor]) -> list[int]:

@@ -86,7 +86,13 @@ def take(table: Array, indices: Array) -> Array:
 
 def one_hot(labels: Array, n_classes: int, axis: int = -1) -> Array:
     """True at each label along a new `axis`. A compiler never builds it."""
-    return expand_dims(labels, axis) == along(arange(n_classes, labels), axis, labels.ndim + 1)
+    classes = along(cast(arange(n_classes, labels), "int32"), axis, labels.ndim + 1)
+    return expand_dims(cast(labels, "int32"), axis) == classes
+
+
+def computed_once(x: Array) -> Array:
+    """`x` itself, with a hint that a compiler should store it and not recompute it at each use."""
+    return backend_of(x).computed_once(x)
 
 
 def matmul(a: Array, b: Array) -> Array:

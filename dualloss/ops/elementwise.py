@@ -1,9 +1,10 @@
 """Elementwise ops. At a kink the slope is the mean of the two sides; where one is infinite, 0."""
 
+import math
 from typing import NamedTuple
 
 from dualloss.ops.arrays import limits
-from dualloss.ops.dispatch import Array, backend_of, is_number
+from dualloss.ops.dispatch import Array, backend_of, framework_of, is_number
 
 
 def exp(x: Array) -> Array:
@@ -40,7 +41,7 @@ def floor(x: Array) -> Array:
 
 
 def isinf(x: Array) -> Array:
-    return backend_of(x).isinf(x)
+    return abs(stop_gradient(x)) == math.inf  # Inductor does not vectorise torch.isinf
 
 
 def stop_gradient(x: Array) -> Array:
@@ -148,16 +149,23 @@ class Logistic(NamedTuple):
 
 def logistic(x: Array) -> Logistic:
     """σ(x), σ(−x) and their logarithms from one `exp`, each accurate in both tails."""
+    if framework_of(x) == "jax":
+        import dualloss.ops.jax_rules as jax_rules
+
+        return jax_rules.logistic(x)  # type: ignore[no-any-return]
+    return plain_logistic(x)
+
+
+def plain_logistic(x: Array) -> Logistic:
     # Both branches are the same smooth function, so every derivative is right at 0.
     positive = x >= 0
-    low, high = where(positive, 0.0, x), where(positive, x, 0.0)
-    odds = exp(low - high)
+    odds = exp(where(positive, -x, x))
     likelier = 1 / (1 + odds)
     rarer = odds * likelier
     log_likelier = -log1p(odds)
     return Logistic(
         p=where(positive, likelier, rarer),
         q=where(positive, rarer, likelier),
-        log_p=log_likelier + low,
-        log_q=log_likelier - high,
+        log_p=log_likelier + where(positive, 0.0, x),
+        log_q=log_likelier - where(positive, x, 0.0),
     )

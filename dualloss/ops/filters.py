@@ -19,6 +19,10 @@ def blur(x: Array, taps: Taps, axes: tuple[int, ...]) -> Array:
         import dualloss.ops.torch_filters as torch_filters
 
         return torch_filters.blur(x, taps, axes)
+    if framework_of(x) == "jax":
+        import dualloss.ops.jax_rules as jax_rules
+
+        return jax_rules.blur(x, taps, axes)
     return shifted_sums(x, taps, axes)
 
 

@@ -20,7 +20,6 @@ from jax.numpy import (
     expand_dims,
     expm1,
     floor,
-    isinf,
     log,
     log1p,
     log2,
@@ -31,20 +30,27 @@ from jax.numpy import (
     sin,
     sqrt,
     stack,
-    sum,
     tanh,
     where,
 )
 from jax.numpy import arccos as acos
 from jax.random import split
 
-from dualloss.ops.dispatch import Array, Shape
+from dualloss.ops.dispatch import Array, Axis, Shape
 
 sigmoid = jax.nn.sigmoid
 
 
 def abs(x: Array) -> Array:
     return x * jnp.sign(x)  # jnp.abs has slope 1 at 0
+
+
+def sum(x: Array, axis: Axis, keepdims: bool) -> Array:
+    if axis is None and x.dtype == jnp.float32 and jax.default_backend() == "cpu":
+        # Changes no value. Without it, XLA's CPU backend pulls the last few ops into the sum and
+        # writes each of their operands to memory.
+        x = lax.reduce_precision(x, exponent_bits=8, mantissa_bits=23)
+    return jnp.sum(x, axis, keepdims=keepdims)
 
 
 def dtype_name(x: Array) -> str:
@@ -97,3 +103,7 @@ def draw(key: Array, distribution: str, shape: Shape, size: float) -> Array:
 
 def widest_float(like: Array) -> str:
     return str(jax.dtypes.canonicalize_dtype(float).name)
+
+
+def computed_once(x: Array) -> Array:
+    return x

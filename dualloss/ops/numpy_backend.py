@@ -19,7 +19,6 @@ from numpy import (
     expand_dims,
     expm1,
     floor,
-    isinf,
     log,
     log1p,
     log2,
@@ -93,3 +92,7 @@ def draw(generator: np.random.Generator, distribution: str, shape: Shape, size: 
 
 def widest_float(like: Array) -> str:
     return "float64"
+
+
+def computed_once(x: Array) -> Array:
+    return x

@@ -2,7 +2,7 @@
 
 import math
 
-from dualloss.ops.arrays import limits
+from dualloss.ops.arrays import computed_once, limits
 from dualloss.ops.dispatch import Array, Axis, backend_of
 from dualloss.ops.elementwise import abs, divide_or_zero, exp, log, sqrt, stop_gradient, where
 
@@ -77,14 +77,20 @@ def _shift(x: Array, axis: int) -> Array:
     return where(largest == -math.inf, -limits(x).largest, largest)
 
 
+def shifted_exp(x: Array, axis: int = -1) -> tuple[Array, Array]:
+    """The maximum, with no slope and `axis` kept, and exp(x − maximum)."""
+    shift = _shift(x, axis)
+    return shift, exp(x - shift)
+
+
 def split_logsumexp(x: Array, axis: int = -1) -> tuple[Array, Array]:
     """log Σ exp(x) as a shift, which has no slope, and the rest.
 
     Their sum would lose the rest's digits under a large shift. Over nothing but −∞ the shift is
     the lowest finite number and the rest is 0.
     """
-    shift = _shift(x, axis)
-    total = sum(exp(x - shift), axis)
+    shift, odds = shifted_exp(x, axis)
+    total = sum(odds, axis)
     return sum(shift, axis), log(where(total == 0, 1.0, total))
 
 
@@ -95,8 +101,8 @@ def logsumexp(x: Array, axis: int = -1) -> Array:
 
 
 def softmax(x: Array, axis: int = -1) -> Array:
-    odds = exp(x - _shift(x, axis))
-    return odds * (1 / sum(odds, axis, keepdims=True))
+    _, odds = shifted_exp(x, axis)
+    return odds * computed_once(1 / computed_once(sum(odds, axis, keepdims=True)))
 
 
 def log_softmax(x: Array, axis: int = -1) -> Array:

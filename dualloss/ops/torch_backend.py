@@ -15,7 +15,6 @@ from torch import (
     exp2,
     expm1,
     floor,
-    isinf,
     log,
     log1p,
     log2,
@@ -147,3 +146,20 @@ def draw(generator: torch.Generator, distribution: str, shape: Shape, size: floa
 
 def widest_float(like: Tensor) -> str:
     return "float32" if like.device.type == "mps" else "float64"
+
+
+def computed_once(x: Tensor) -> Any:
+    return _Stored.apply(x) if torch_modes.is_fusing(x) else x
+
+
+class _Stored(torch.autograd.Function):
+    """Inductor must store what `as_strided` reads. Its own derivative would copy."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        packed = x.contiguous()
+        return packed.as_strided(packed.shape, packed.stride())
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        return _Stored.apply(upstream)

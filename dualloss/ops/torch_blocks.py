@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dualloss.ops.product import Product, merge_logsumexp
 from dualloss.ops.reductions import inverse_norm
-from dualloss.ops.torch_cpu import dot_rows
+from dualloss.ops.torch_cpu import dot_rows, with_huge_pages
 
 
 class Blocks:
@@ -48,6 +48,7 @@ class Blocks:
         pull = torch.zeros_like(rows, memory_format=torch.contiguous_format)
         bias_pull = rows.new_zeros(len(rows))
         weight_grad = self.product.weight.new_empty(self.product.weight.shape if for_weight else 0)
+        with_huge_pages(weight_grad)
         bias_grad = rows.new_empty(len(self.product.weight) if for_bias else 0)
         for factor, (columns, weight, inverse) in zip(block_factors, self._blocks(), strict=True):
             exponentials = self._kept(columns)
@@ -105,7 +106,7 @@ class Blocks:
         if self.column_ids is not None:
             logits.masked_fill_(self.row_ids[:, None] == self.column_ids[columns], -math.inf)
             return
-        wanted = self.row_ids[:, None] - columns.start
+        wanted = self.row_ids[:, None].long() - columns.start
         nearest = wanted.clamp(0, logits.shape[1] - 1)
         entries = logits.gather(1, nearest).masked_fill_(wanted == nearest, -math.inf)
         logits.scatter_(1, nearest, entries)

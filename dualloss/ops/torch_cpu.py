@@ -1,14 +1,17 @@
 """Faster memory and matrix products than torch's defaults on a CPU."""
 
+import ctypes
+import mmap
 import sys
 
-import numpy as np
 import torch
 from torch import Tensor
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and (  # type: ignore[no-untyped-call]
     torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 )
+_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
+_MADV_HUGEPAGE = 14
 
 
 def dot_rows(a: Tensor, b: Tensor) -> Tensor:
@@ -19,11 +22,13 @@ def dot_rows(a: Tensor, b: Tensor) -> Tensor:
     return a @ b.T
 
 
-def scratch(size: int, like: Tensor) -> Tensor:
-    """An uninitialised vector. numpy asks Linux for huge pages, which fault in 8 times faster."""
-    if like.is_cpu and sys.platform == "linux" and size >= 2**20:
-        raw = torch.from_numpy(np.empty(size * like.itemsize + 64, np.uint8))
-        start = -raw.data_ptr() % 64
-        aligned = raw.numpy()[start : start + size * like.itemsize]
-        return torch.frombuffer(aligned, dtype=like.dtype)
-    return like.new_empty(size)
+def with_huge_pages(fresh: Tensor) -> Tensor:
+    """Ask Linux to back an untouched tensor with huge pages, as numpy does for its arrays.
+
+    Faulting small pages in takes longer than most losses take to fill them.
+    """
+    if _LIBC is not None and fresh.is_cpu and fresh.nbytes >= 2**22:
+        skipped = -fresh.data_ptr() % mmap.PAGESIZE
+        start, length = fresh.data_ptr() + skipped, fresh.nbytes - skipped
+        _LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), _MADV_HUGEPAGE)
+    return fresh

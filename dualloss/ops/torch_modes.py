@@ -30,6 +30,13 @@ def is_eager(tensor: Tensor) -> bool:
     )
 
 
+def is_fusing(tensor: Tensor) -> bool:
+    """Whether `tensor` is a stand-in that `make_fx` is tracing."""
+    if torch.compiler.is_dynamo_compiling() or needs_plain_formula():
+        return False
+    return isinstance(tensor, torch._subclasses.FakeTensor)
+
+
 def is_wrapper(tensor: Tensor) -> bool:
     """A subclass that redefines ops, such as DTensor; not one that only carries metadata."""
     return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__

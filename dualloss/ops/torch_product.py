@@ -10,7 +10,7 @@ from dualloss.ops import torch_modes
 from dualloss.ops.arrays import take
 from dualloss.ops.product import Product
 from dualloss.ops.torch_blocks import Blocks
-from dualloss.ops.torch_cpu import scratch
+from dualloss.ops.torch_cpu import with_huge_pages
 from dualloss.ops.torch_replay import replay_gradients
 
 
@@ -48,7 +48,7 @@ def _forward(
     keep: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     product = Product(rows, weight, bias, row_scale, unit_weight, operand_dtype)
-    kept = scratch(len(rows) * len(weight) if keep else 0, rows)
+    kept = with_huge_pages(rows.new_empty(len(rows) * len(weight) if keep else 0))
     with torch.autocast(rows.device.type, enabled=False):
         return *Blocks(product, row_ids, column_ids, width, kept).forward(), kept
 

@@ -36,6 +36,8 @@ class Spec(Record):
     """Taken from the signature of `formula`, unless a family sets them."""
     feature_axes: ClassVar[int] = 0
     """How many trailing axes of the targets belong to one example."""
+    target_index: ClassVar[int] = -1
+    """Which input `count` takes."""
     example_priority: ClassVar[int] = 0
     """In a sum, the term with the highest gives the `examples`: it is the hardest to please."""
     params: ClassVar[Variables]
@@ -104,8 +106,8 @@ class Spec(Record):
             raise call.error(
                 "formula", expected, f"one number for inputs of shape {inputs[0].shape}"
             )
-        if call.normalizer is not None and shape != self._example_shape(inputs[-1]):
-            expected = f"be {inputs[-1].ndim - len(shape)}, for `count` to match the formula"
+        if call.normalizer is not None and shape != self._example_shape(inputs[self.target_index]):
+            expected = f"be {inputs[self.target_index].ndim - len(shape)}, for `count` to match the formula"
             raise call.error("feature_axes", expected, self.feature_axes)
         return call.reduce(self.reduction, values, call.counted(shape))
 
@@ -244,12 +246,22 @@ class Spec(Record):
         """The specs inside this one, by the names that key their parameters."""
         return {}
 
+    def is_mean(self) -> bool:
+        """Whether the loss is a mean over independent examples, so that micro-batches add up."""
+        return True
+
     def is_reduced(self) -> bool:
         return self.reduction != "none"
 
+    def is_elementwise(self) -> bool:
+        """Whether the formula is cheap enough to compute again in place of storing it."""
+        return self.evaluate.__func__ is Spec.evaluate and not self.parameter_layout  # type: ignore[attr-defined]
+
     def works_in_blocks(self) -> bool:
         """Whether the spec may use the log-sum-exp primitive."""
-        return bool(self.parameter_layout) or any(x.works_in_blocks() for x in self.children().values())
+        return bool(self.parameter_layout) or any(
+            x.works_in_blocks() for x in self.children().values()
+        )
 
     def takes_logits(self) -> bool:
         return False
@@ -297,9 +309,15 @@ class Spec(Record):
             raise TypeError(f"{type(self).__name__} has no classes, and so no logits or scores")
         return engine.run(self, method, present(inputs={"embeddings": embeddings}, params=params))
 
+    def _require_mean(self, what: str) -> None:
+        if not self.is_mean():
+            raise ValueError(f"{type(self).__name__} is no mean over examples, so it has no {what}")
+
     def _bind(self, arguments: Arguments, context: Context) -> tuple[Self, Call]:
         """The call, and a copy of this spec that holds its parameters, state and scheduled fields."""
         call = Call(type(self).__name__, arguments, context)
+        if call.normalizer is not None:
+            self._require_mean("normalizer")
         bound = object.__new__(type(self))
         values = {
             **self.fields(),
@@ -316,6 +334,7 @@ class Spec(Record):
         return bound.evaluate(call)
 
     def _count(self, arguments: Arguments, context: Context, one_hot: bool | None) -> Array:
+        self._require_mean("count")
         targets = arguments["inputs"]["targets"]
         call = Call(
             type(self).__name__, arguments, context, backend_of(targets).widest_float(targets)

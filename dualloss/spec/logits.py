@@ -110,8 +110,11 @@ class Logits:
 
     def log_odds_against(self) -> Array:
         """log((1 − p) / p), where p is the softmax probability of the target."""
-        if self._others is None:
+        if self._others is None and self._target is None:
+            self._others = self._source.others_beside_target(self._scale)
+        elif self._others is None:
             self._others = self._source.others(self._scale)
+        assert self._others is not None
         shift, rest = self._others
         return (shift + self._offset - self.target) + rest
 

@@ -27,7 +27,7 @@ class Pooled(Spec):
         found, wanted = (p, t) if weights is None else (weights * p, weights * t)
         # Summed apart: a difference of totals would lose a small error to rounding.
         tp, fp, fn = found * t, found * (1 - t), wanted * (1 - p)
-        return self.formula(ops.sum(tp, axes), ops.sum(fp, axes), ops.sum(fn, axes))
+        return self.formula(*[ops.computed_once(ops.sum(x, axes)) for x in (tp, fp, fn)])
 
     def pool_batch(
         self,
@@ -39,8 +39,6 @@ class Pooled(Spec):
         axis: int,
     ) -> Array:
         """The reduced loss of the whole batch as one set."""
-        if call.normalizer is not None:
-            raise self._no_mean("normalizer")
         if weights is not None:
             call.require_within(NON_NEGATIVE, weights, "sample_weight")
         axes = tuple([each for each in range(p.ndim) if each != axis])
@@ -51,13 +49,8 @@ class Pooled(Spec):
             return losses
         return ops.sum(losses) if self.reduction == "sum" else ops.mean(losses)
 
-    def denominator(self, call: Call, one_hot: bool | None) -> Array:
-        raise self._no_mean("count")
-
-    def _no_mean(self, what: str) -> ValueError:
-        return ValueError(
-            f"{type(self).__name__} pools the batch and is no mean over examples, so it has no {what}"
-        )
+    def is_mean(self) -> bool:
+        return False
 
 
 class PooledClassifier(Pooled, Headed):
@@ -121,9 +114,10 @@ class Overlap(Pooled):
             return call.reduce("mean", ops.mean(losses, -1), samples)
         return call.reduce(self.reduction, losses, None if samples is None else samples[:, None])
 
+    def is_mean(self) -> bool:
+        return self.per_sample
+
     def denominator(self, call: Call, one_hot: bool | None) -> Array:
-        if not self.per_sample:
-            return super().denominator(call, one_hot)
         targets = call.inputs[0]
         counted = None if one_hot else self._not_ignored(call.floating(targets))
         samples = self._counted_samples(counted)

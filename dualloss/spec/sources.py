@@ -59,7 +59,8 @@ class Source:
         if self._target is None and self.is_lazy and self.product is not None:
             self._target = self.product.entries(self.weight_rows(), self.labels)
         elif self._target is None:
-            self._target = ops.sum(ops.where(self.is_target(), self.matrix(), 0.0), self.axis)
+            picked = ops.where(self.is_target(), self.matrix(), 0.0)
+            self._target = ops.computed_once(ops.sum(picked, self.axis))
         return self._target
 
     def scaled_matrix(self, scale: Array) -> Array:
@@ -75,6 +76,19 @@ class Source:
             return self.product.scaled(scale).logsumexp(self.labels)
         rest = ops.where(self.is_target(), -math.inf, self.scaled_matrix(scale))
         return ops.split_logsumexp(rest, self.axis)
+
+    def others_beside_target(self, scale: Array) -> tuple[Array, Array]:
+        """As `others`, for a target that keeps its logit: what underflows beside it adds nothing.
+
+        These exponentials are a softmax's, so a compiler shares them with a term that takes one.
+        """
+        if self.is_lazy:
+            return self.others(scale)
+        shift, odds = ops.shifted_exp(self.scaled_matrix(scale), self.axis)
+        total = ops.computed_once(ops.sum(ops.where(self.is_target(), 0.0, odds), self.axis))
+        vanished = total < ops.limits(total).tiny
+        shift = ops.where(vanished, -ops.limits(total).largest, ops.sum(shift, self.axis))
+        return shift, ops.log(ops.where(vanished, 1.0, total))
 
     def lead(self, coefficients: Array) -> Array:
         """Σ coefficient × (target − logit) over the classes."""
@@ -135,6 +149,8 @@ class EveryClass(Source):
         # For any other class the top one stays in the sum, so this difference cannot cancel.
         rest = ops.log(ops.where(is_top, 1.0, ops.sum(odds, 0) - odds))
         return ops.where(is_top, top_shift, shift), ops.where(is_top, top_rest, rest)
+
+    others_beside_target = others
 
     def target_sine(self) -> Array:
         return self._sine(self.target(), self.labels == ops.argmax(self.shares, 0))

@@ -85,7 +85,12 @@ class Targets:
             valid = valid & (ops.floor(labels) == labels)
         call.require(valid, labels, "targets", f"{expected}, or ignore_index ({ignore_index})")
         # A gather with a bad index wraps, clamps or aborts the process.
-        self.labels = ops.to_index(ops.where(valid, labels, 0))
+        self.labels = ops.cast(ops.where(valid, labels, 0), "int32")
+        if self.counted is not None:
+            # One small array holds both, as a kernel reads them again for every class.
+            packed = ops.computed_once(keep(self.counted, self.labels, -1))
+            self.counted = packed >= 0
+            self.labels = keep(self.counted, packed)
 
     def _read_distribution(self, call: Call, given: Array, axis: int, ignore: int | None) -> None:
         if ignore is not None and 0 <= ignore < given.shape[axis]:

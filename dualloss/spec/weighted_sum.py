@@ -73,6 +73,9 @@ class WeightedSum(Spec):
     def is_reduced(self) -> bool:
         return self.parts[0].spec.is_reduced()
 
+    def is_elementwise(self) -> bool:
+        return all(term.spec.is_elementwise() for term in self.parts)
+
     def takes_logits(self) -> bool:
         return self.parts[0].spec.takes_logits()
 

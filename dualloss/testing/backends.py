@@ -46,7 +46,11 @@ def run_numpy(spec: Spec, case: Case) -> tuple[dict[str, Array], dict[str, Any]]
     state = _advanced(spec, case.inputs, case.params, case.options)
     loss = spec(*case.inputs, params=case.params, state=state, **case.options)
     values = _values(
-        spec, case, loss, state, lambda name: getattr(spec, name)(case.inputs[0], params=case.params)
+        spec,
+        case,
+        loss,
+        state,
+        lambda name: getattr(spec, name)(case.inputs[0], params=case.params),
     )
     return values, state
 
@@ -89,12 +93,16 @@ def _run_torch(spec: Spec, case: Case, dtype: str, device: str) -> Outcome:
     module = Loss(spec, device=place)
     module.load_state_dict(module.state_dict() | tree.by_path(arguments["params"]), assign=True)
     arguments["params"] = module.get_params()
-    leaves = {p: x.requires_grad_() for p, x in tree.by_path(arguments).items() if x.is_floating_point()}
+    leaves = {
+        p: x.requires_grad_() for p, x in tree.by_path(arguments).items() if x.is_floating_point()
+    }
     inputs = list(arguments["inputs"].values())
     loss = module(*inputs, **options)
     loss.backward(loss.new_tensor(upstream_for(loss.shape)))
     with torch.no_grad():
-        values = _values(spec, case, loss, module.get_state(), lambda f: getattr(module, f)(inputs[0]))
+        values = _values(
+            spec, case, loss, module.get_state(), lambda f: getattr(module, f)(inputs[0])
+        )
     gradients = {p: torch.zeros_like(x) if x.grad is None else x.grad for p, x in leaves.items()}
     return Outcome(
         {name: x.detach().cpu().numpy() for name, x in values.items()},
@@ -125,7 +133,11 @@ def _on_jax(bind: Any) -> Callable[[Spec, Case, str, str], Outcome]:
         by_path = zip(tree.paths(structure), gradients, strict=True)
         return Outcome(
             {name: np.asarray(x) for name, x in values.items()},
-            {path: np.asarray(x, np.float64) for path, x in by_path if x.dtype != jax.dtypes.float0},
+            {
+                path: np.asarray(x, np.float64)
+                for path, x in by_path
+                if x.dtype != jax.dtypes.float0
+            },
         )
 
     return run
@@ -148,7 +160,10 @@ def _nnx(spec: Spec, params: Any) -> Any:
 
     module = Loss(spec, rngs=nnx.Rngs(0))
     nnx.update(module, params)
-    return lambda method, *x, **options: (getattr(module, method)(*x, **options), module.get_state())
+    return lambda method, *x, **options: (
+        getattr(module, method)(*x, **options),
+        module.get_state(),
+    )
 
 
 def _linen(spec: Spec, params: Any) -> Any:

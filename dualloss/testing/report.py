@@ -50,7 +50,9 @@ class Report:
             worst = ranked[-1]
             failure = f"FAILED: {worst.quantity}, {worst.case} (limit {worst.tolerance:.0e})"
             result = "ok" if worst.passed else failure
-            rows.append({"backend": backend, "device": device, "dtype": dtype, **errors, "result": result})
+            rows.append(
+                {"backend": backend, "device": device, "dtype": dtype, **errors, "result": result}
+            )
         return rows
 
     def __str__(self) -> str:

@@ -1,0 +1,40 @@
+"""Runs a spec on numpy inputs through one backend."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dualloss import tuning
+from dualloss.engine import tree
+from dualloss.testing.backends import BACKENDS
+from dualloss.testing.cases import Case
+from dualloss.testing.oracle import upstream_for
+from dualloss.testing.parity import relative_error
+
+
+class Result(NamedTuple):
+    loss: np.ndarray
+    grad: np.ndarray
+    """For the first input."""
+    grads: dict
+
+
+def run(backend, spec, *inputs, params=None, dtype="float32", device="cpu", **options):
+    arrays = tree.map_leaves(np.asarray, {"inputs": dict(enumerate(inputs)), "options": options})
+    params = tree.map_leaves(np.asarray, params or {})
+    case = Case("given", tuple(arrays["inputs"].values()), params, arrays["options"])
+    with tuning.override(inductor=False):
+        values, gradients = BACKENDS[backend](spec, case, dtype, device)
+    upstream = upstream_for(())
+    grads = {path.partition(".")[2]: x / upstream for path, x in gradients.items()}
+    return Result(values["loss"], next(iter(grads.values())), grads)
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    if hasattr(actual, "detach"):
+        actual = actual.detach().double().cpu()
+    if hasattr(expected, "detach"):
+        expected = expected.detach().double().cpu()
+    actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
+    error = relative_error(actual, expected)
+    assert error <= tolerance, f"off by {error:.1e}:\n{actual}\n{expected}"
