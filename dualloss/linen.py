@@ -18,7 +18,7 @@ from dualloss.ops import jax_backend
 __all__ = ["Loss"]
 
 
-class Loss(Lowered, linen.Module):  # type: ignore[no-untyped-call]
+class Loss(Lowered, linen.Module):
     """Holds the spec's parameters in "params" and its state in "batch_stats".
 
     It is called as the spec is. A call advances the state when "batch_stats" is mutable, unless

@@ -48,7 +48,7 @@ class Loss(Lowered, torch.nn.Module):
     def extra_repr(self) -> str:
         return "" if self.spec.children() else repr(self.spec)
 
-    @torch.no_grad()  # type: ignore[no-untyped-call, untyped-decorator]
+    @torch.no_grad()
     def _reset_own(self) -> None:
         for name, parameter in self.spec.parameter_layout.items():
             torch_backend.INITIALISERS[parameter.distribution](
@@ -59,8 +59,11 @@ class Loss(Lowered, torch.nn.Module):
 
     def _read(self, name: str) -> Any:
         value = getattr(self, name)
-        # A later call overwrites the buffer, perhaps before this one's backward pass.
-        return value.clone() if name in self.spec.state_layout else value
+        if name not in self.spec.state_layout:
+            return value
+        # The buffer is overwritten before the backward pass, which must not read it again.
+        compiling = torch.compiler.is_compiling() and not torch_modes.needs_plain_formula()
+        return _opaque_copy(value) if compiling else value.clone()
 
     def _write(self, name: str, value: torch.Tensor) -> None:
         with torch.no_grad():
@@ -86,3 +89,12 @@ class Loss(Lowered, torch.nn.Module):
             if new.itemsize < 4:  # a running mean in half precision never moves
                 setattr(self, name, old.to(new.device))
         return self
+
+
+@torch.library.custom_op("dualloss::opaque_copy", mutates_args=())
+def _opaque_copy(x: torch.Tensor) -> torch.Tensor:
+    """`torch.compile` would drop a plain clone, or repeat it in the backward pass."""
+    return x.clone()
+
+
+_opaque_copy.register_fake(lambda x: torch.empty_like(x))

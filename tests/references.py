@@ -130,7 +130,7 @@ def oc_softmax(spec, x, y, weight):
 
 
 def masks(spec, x, y):
-    """Prediction and target as [classes, entries], or with `per_sample` [batch, classes, entries]."""
+    """Prediction and target as [classes, entries], after a batch axis if `per_sample`."""
     axis = spec.class_axis or 1
     if x.shape == y.shape:
         x, y, axis = x[:, None], y[:, None], 1

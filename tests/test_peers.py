@@ -34,20 +34,44 @@ def with_channel(loss):
 
 
 PEERS = [
-    (dl.BCE(pos_weight=[1, 2, 3]), lambda x, t: F.binary_cross_entropy_with_logits(x, t, pos_weight=torch.tensor([1, 2, 3]))),
+    (
+        dl.BCE(pos_weight=[1, 2, 3]),
+        lambda x, t: F.binary_cross_entropy_with_logits(x, t, pos_weight=torch.tensor([1, 2, 3])),
+    ),
     (dl.MAE(), F.l1_loss),
     (dl.MSE(), F.mse_loss),
     (dl.Huber(delta=0.7), torch.nn.HuberLoss(delta=0.7)),
-    (dl.CrossEntropy(**HEAD, label_smoothing=0.1), lambda x, y, weight, bias: F.cross_entropy(F.linear(x, weight, bias), y, label_smoothing=0.1)),
-    (dl.SoftmaxFocal(), lambda x, y: 5 * monai.FocalLoss(use_softmax=True)(x[..., None], F.one_hot(y, 5)[..., None])),
+    (
+        dl.CrossEntropy(**HEAD, label_smoothing=0.1),
+        lambda x, y, weight, bias: F.cross_entropy(
+            F.linear(x, weight, bias), y, label_smoothing=0.1
+        ),
+    ),
+    (
+        dl.SoftmaxFocal(),
+        lambda x, y: (
+            5 * monai.FocalLoss(use_softmax=True)(x[..., None], F.one_hot(y, 5)[..., None])
+        ),
+    ),
     (dl.AMSoftmax(**HEAD), pml_head(pml.CosFaceLoss, margin=0.3, scale=30)),
     (dl.ArcFace(**HEAD, margin=1.4), pml_head(pml.ArcFaceLoss, margin=math.degrees(1.4))),
-    (dl.ASoftmax(**HEAD, gamma=0, lambda_min=0, lambda_max=0), pml_head(pml.SphereFaceLoss, margin=4)),
+    (
+        dl.ASoftmax(**HEAD, gamma=0, lambda_min=0, lambda_max=0),
+        pml_head(pml.SphereFaceLoss, margin=4),
+    ),
     (dl.Dice(activation="softmax"), with_channel(monai.DiceLoss(batch=True, **LABELLED, **SMOOTH))),
-    (dl.Dice(activation="softmax", per_sample=True, include_background=False), with_channel(monai.DiceLoss(include_background=False, **LABELLED, **SMOOTH))),
-    (dl.IoU(activation="softmax", smooth=0), with_channel(monai.DiceLoss(jaccard=True, batch=True, smooth_nr=0, smooth_dr=0, **LABELLED))),
+    (
+        dl.Dice(activation="softmax", per_sample=True, include_background=False),
+        with_channel(monai.DiceLoss(include_background=False, **LABELLED, **SMOOTH)),
+    ),
+    (
+        dl.IoU(activation="softmax", smooth=0),
+        with_channel(
+            monai.DiceLoss(jaccard=True, batch=True, smooth_nr=0, smooth_dr=0, **LABELLED)
+        ),
+    ),
     (dl.SSIM(), lambda x, y: 1 - pytorch_msssim.ssim(x, y, data_range=1)),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("spec", "peer"), PEERS, ids=[name_of(spec) for spec, _ in PEERS])

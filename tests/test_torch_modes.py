@@ -212,3 +212,18 @@ def test_state_under_recomputation_is_an_error_that_names_the_way_out(differenti
         differentiate(lambda x: loss(x, y), x)
     state = loss.spec.update(loss.get_state(), x, y)
     assert differentiate(lambda x: loss(x, y, state=state), x).isfinite().all()
+
+
+def test_operators_between_lazy_logits_and_tensors_compile():
+    class Moved(dl.Classifier):
+        def formula(self, z):
+            t = z.target.exp()
+            return (t + (t * z * t - t) / t + t).with_target(t).cross_entropy()
+
+    x, y = torch.randn(3, 4), torch.arange(3)
+    t = x[range(3), y].exp()[:, None]
+    expected = torch.nn.functional.cross_entropy((x * t + 2 * t - 1).scatter(1, y[:, None], t), y)
+    assert_close(Moved()(x, y), expected)
+    assert_close(
+        torch.compile(dl.torch.Loss(Moved()), fullgraph=True, backend="eager")(x, y), expected
+    )

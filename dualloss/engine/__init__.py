@@ -11,7 +11,7 @@ __all__ = ["Context", "is_compiling", "run"]
 
 
 def run(spec: Any, method: str, arguments: dict[str, Any], *options: Any) -> Any:
-    """`spec.method(arguments, context, *options)`, with every leaf made an array of one framework."""
+    """`spec.method(arguments, context, *options)`, on arrays of one framework."""
     leaves: list[Any] = []
     job = Job(spec, method, tree.flatten(arguments, leaves), options)
     frameworks = [framework_of(leaf) for leaf in leaves]

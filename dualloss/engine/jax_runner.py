@@ -33,7 +33,7 @@ def _evaluate(job: Job, settings: tuning.Tuning, leaves: list[Any]) -> tuple[Any
     if job.method == "_loss" and job.spec.is_elementwise() and jax.default_backend() == "cpu":
         # XLA's CPU backend writes out whatever the value and the gradient share. Computing it
         # twice is quicker.
-        checked = jax.checkpoint(checked)  # type: ignore[attr-defined]
+        checked = jax.checkpoint(checked)
     # The formulas broadcast and promote on purpose, whatever the user's code is held to.
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         return checked([jnp.asarray(leaf) for leaf in leaves])

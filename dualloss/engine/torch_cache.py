@@ -73,7 +73,7 @@ class Kernels:
         self.eager_calls += 1
         # Metering slows a call down, so a spec that is used once is spared it.
         if self.ops == 0 and self.eager_calls > 1:
-            with _Meter() as meter:  # type: ignore[no-untyped-call]
+            with _Meter() as meter:
                 result = function(tensors)
             self.ops, self.passes = meter.ops, meter.elements / size
         else:

@@ -107,7 +107,7 @@ def _generate_code(graph: Any, inputs: list[Any], parallel: bool) -> Any:
         return compile_fx(graph, inputs, inner_compile=compile_inner, config_patches=patches)
 
 
-def _sizes(tensors: Sequence[Tensor]) -> list[int]:
+def _sizes(tensors: Sequence[Tensor]) -> list[Any]:
     return [size for tensor in tensors for size in tensor.shape]
 
 
@@ -119,14 +119,14 @@ def _axis_order(tensor: Tensor) -> tuple[int, ...] | None:
     """The axes from the slowest in memory to the fastest; None for the usual order."""
     if tensor.is_contiguous() or 0 in tensor.stride():
         return None
-    order = sorted(range(tensor.ndim), key=lambda axis: -tensor.stride(axis))
+    order = sorted(range(tensor.ndim), key=lambda axis: -tensor.stride()[axis])
     return None if order == sorted(order) else tuple(order)
 
 
 def _packed(tensor: Tensor, order: tuple[int, ...] | None) -> Tensor:
     """A plain tensor with its axes in `order` and no gaps; a copy only if it has gaps."""
     if type(tensor) not in (Tensor, torch.nn.Parameter):
-        tensor = Tensor.as_subclass(tensor, Tensor)  # type: ignore[arg-type]
+        tensor = Tensor.as_subclass(tensor, Tensor)
     if order is None:
         return tensor.contiguous()
     return tensor.permute(order).contiguous().permute([order.index(i) for i in range(len(order))])

@@ -24,7 +24,7 @@ def run(job: Job, leaves: list[Any], device: torch.device) -> Any:
         return _run(job, tensors, autocast)
 
 
-def _as_tensor(job: Job, leaves: list[Any], index: int, device: torch.device) -> Tensor:
+def _as_tensor(job: Job, leaves: list[Any], index: int, device: torch.device) -> Any:
     leaf = leaves[index]
     widest = torch.float32 if device.type == "mps" else torch.float64
     if is_number(leaf):

@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from dualloss.ops.dispatch import is_number
+
 Structure: TypeAlias = Any
 """None for a leaf; otherwise (keys, the children's structures), with keys None for a tuple."""
 
 
 def flatten(tree: Any, leaves: list[Any]) -> Structure:
     """Append the leaves to `leaves`. A list of numbers is one leaf; a list of arrays is not."""
-    if hasattr(tree, "shape"):
+    if is_number(tree) or hasattr(tree, "shape"):
         leaves.append(tree)
         return None
     if isinstance(tree, Mapping):

@@ -102,7 +102,8 @@ class ASoftmax(CosineClassifier):
         return {"step": self.state["step"] + 1}
 
     def scaled(self, cos: Logits) -> Logits:
-        return cos * ops.norm(cos.embeddings)
+        scaled: Logits = cos * ops.norm(cos.embeddings)
+        return scaled
 
     def formula(self, cos: Logits) -> Array:
         k = ops.minimum(ops.floor(self.margin * ops.arccos(cos.target) / math.pi), self.margin - 1)
@@ -141,7 +142,7 @@ class OCSoftmax(CosineClassifier):
     m_fake: Cosine = 0.2
     alpha: Positive = 20.0
 
-    score_rule: ClassVar[str] = "default"  # type: ignore[misc, assignment]
+    score_rule: ClassVar[str] = "default"  # type: ignore[misc]
 
     def validate(self) -> None:
         if self.n_classes not in (None, 2):

@@ -152,7 +152,7 @@ def logistic(x: Array) -> Logistic:
     if framework_of(x) == "jax":
         import dualloss.ops.jax_rules as jax_rules
 
-        return jax_rules.logistic(x)  # type: ignore[no-any-return]
+        return jax_rules.logistic(x)
     return plain_logistic(x)
 
 

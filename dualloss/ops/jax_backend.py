@@ -62,10 +62,9 @@ def cast(x: Array, dtype: str) -> Array:
 
 
 def round_to(x: Array, dtype: str) -> Array:
-    info = jnp.finfo(dtype)
     # XLA may drop a pair of casts. float16's exponent is left wide: reduce_precision would
     # flush its subnormals.
-    return lax.reduce_precision(x, exponent_bits=8, mantissa_bits=info.nmant)
+    return lax.reduce_precision(x, exponent_bits=8, mantissa_bits=7 if dtype == "bfloat16" else 10)
 
 
 def constant(values: Any, like: Array, dtype: str) -> Array:

@@ -1,6 +1,6 @@
 """The log-sum-exp primitive on XLA: a scan over blocks of columns, recomputed for the gradient.
 
-It has a `custom_jvp`, which JAX transposes into the backward pass; `custom_vjp` has no forward mode.
+It has a `custom_jvp`, which JAX transposes for the backward pass; `custom_vjp` lacks forward mode.
 """
 
 import functools
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from dualloss import tuning
 from dualloss.ops import jax_backend
+from dualloss.ops.arrays import limits
 from dualloss.ops.dispatch import Array
 from dualloss.ops.product import Product, merge_logsumexp
 from dualloss.ops.reductions import inverse_norm
@@ -32,7 +33,7 @@ def logsumexp(product: Product, row_ids: Array, column_ids: Array | None) -> tup
     width = tuning.current.block_columns or _even_width(n_columns, max(256, block_size // n_rows))
     plan = Plan(product.unit_weight, product.operand_dtype, min(width, n_columns))
     ids = jnp.arange(n_columns) if column_ids is None else column_ids
-    return _logsumexp(plan, product[:4], row_ids, ids)  # type: ignore[no-any-return]
+    return _logsumexp(plan, product[:4], row_ids, ids)
 
 
 def _even_width(n_columns: int, width: int) -> int:
@@ -61,7 +62,7 @@ def _logsumexp(plan: Plan, parts: Parts, row_ids: Array, column_ids: Array) -> t
         pairs = zip(so_far, product.dense_logsumexp(row_ids, ids), strict=True)
         return merge_logsumexp(*map(jnp.stack, pairs))
 
-    nothing = jnp.full_like(row_scale, jnp.finfo(rows.dtype).min), jnp.zeros_like(row_scale)
+    nothing = jnp.full_like(row_scale, -limits(rows).largest), jnp.zeros_like(row_scale)
     return _over_blocks(merged, nothing, (weight, bias, column_ids), plan.width)  # type: ignore[no-any-return]
 
 
@@ -74,7 +75,7 @@ def _tangent(plan: Plan, primals: Any, tangents: Any) -> tuple[Any, Any]:
         lambda x, scale: x * scale[:, None], (rows, row_scale), (d_rows, d_scale)
     )
 
-    @functools.partial(jax.checkpoint, prevent_cse=False)  # type: ignore[attr-defined]
+    @functools.partial(jax.checkpoint, prevent_cse=False)
     def change(block: Any) -> Array:
         """Σ E·d(logit) over one block, in two products of the size of the logits' own."""
         weight, d_weight, bias, d_bias, ids = block

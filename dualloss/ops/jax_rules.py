@@ -44,7 +44,7 @@ def _apart(function: Any, x: Array) -> Array:
     XLA would inline one pass in the next, and compute it again for each tap. Its CPU backend drops
     a barrier before it fuses, but never fuses across a branch.
     """
-    barrier = jax.lax.optimization_barrier
+    barrier: Any = jax.lax.optimization_barrier
     if jax.default_backend() != "cpu":
         return barrier(function(barrier(x)))
     return jax.lax.cond(barrier(True), function, lambda x: function(x) * 0, x)

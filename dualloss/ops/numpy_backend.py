@@ -34,7 +34,6 @@ from numpy import (
     where,
 )
 from numpy import arccos as acos
-from numpy.random import default_rng
 
 from dualloss.ops.dispatch import Array, Shape
 

@@ -1,5 +1,6 @@
 """torch."""
 
+import builtins
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +19,6 @@ from torch import (
     log,
     log1p,
     log2,
-    moveaxis,
     sigmoid,
     sin,
     sqrt,
@@ -31,20 +31,22 @@ from dualloss.ops.dispatch import Axis, Shape, is_number
 
 stop_gradient = Tensor.detach
 expand_dims = torch.unsqueeze
+moveaxis = torch.movedim  # its alias `moveaxis` has no vmap rule
 
 
 def where(condition: Tensor | bool, chosen: Any, otherwise: Any) -> Any:
     if isinstance(condition, bool):
         return chosen if condition else otherwise
-    if is_number(chosen) and is_number(otherwise) and condition.device.type != "mps":
-        # torch would round both to float32, even in a float64 formula.
-        if not (_fits_float32(chosen) and _fits_float32(otherwise)):
-            chosen = condition.new_full((), chosen, dtype=torch.float64)
+    if _needs_float64(chosen, otherwise) and condition.device.type != "mps":
+        chosen = condition.new_full((), chosen, dtype=torch.float64)
     return torch.where(condition, chosen, otherwise)
 
 
-def _fits_float32(number: float) -> bool:
-    return number * 1024 % 1 == 0 and -16384 < number < 16384
+def _needs_float64(*choices: Any) -> bool:
+    """torch rounds a choice between two numbers to float32, even in a float64 formula."""
+    if not builtins.all([is_number(choice) for choice in choices]):
+        return False
+    return builtins.any([x * 1024 % 1 != 0 or not -16384 < x < 16384 for x in choices])
 
 
 def _pair(a: Any, b: Any) -> tuple[Tensor, Tensor]:
@@ -149,7 +151,7 @@ def widest_float(like: Tensor) -> str:
 
 
 def computed_once(x: Tensor) -> Any:
-    return _Stored.apply(x) if torch_modes.is_fusing(x) else x
+    return _Stored.apply(x) if torch_modes.is_fusing(x) else x  # type: ignore[no-untyped-call]
 
 
 class _Stored(torch.autograd.Function):
@@ -162,4 +164,17 @@ class _Stored(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
-        return _Stored.apply(upstream)
+        return _Stored.apply(upstream)  # type: ignore[no-untyped-call]
+
+
+def defer_operator(method: Any, tensor: Tensor, other: Any) -> Any:
+    """`method(tensor, other)`, computed by `other`'s own `*` and `+`."""
+    if method is Tensor.mul or method is Tensor.__rmul__:
+        return other.__mul__(tensor)
+    if method is Tensor.__rtruediv__:
+        return other.__mul__(1 / tensor)
+    if method is Tensor.add or method is Tensor.__radd__:
+        return other.__add__(tensor)
+    if method is Tensor.__rsub__:
+        return other.__add__(-tensor)
+    return NotImplemented

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from dualloss.ops.product import Product, merge_logsumexp
+from dualloss.ops.product import Product
 from dualloss.ops.reductions import inverse_norm
 from dualloss.ops.torch_cpu import dot_rows, with_huge_pages
 
@@ -26,23 +26,29 @@ class Blocks:
         self.scaled_rows = product.rows * self.row_scale[:, None]
 
     def forward(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Each row's shift and rest, and the shift that each block's exponentials have."""
-        shifts, sums = [], []
-        for columns, weight, _ in self._blocks():
-            exponentials, shift = self._exponentials(columns, weight)
-            shifts.append(shift)
-            sums.append(exponentials.sum(1))
-        block_shifts, totals = torch.stack(shifts), torch.stack(sums)
-        shift, rest = merge_logsumexp(block_shifts, totals.log_())
-        return shift, rest.masked_fill_(rest == -math.inf, 0), block_shifts
+        """Each row's shift and rest, and the shift of each block's exponentials if they are kept."""
+        rows = self.product.rows
+        n_kept = -(-len(self.product.weight) // self.width) if self.kept.numel() else 0
+        kept_shifts = rows.new_empty(n_kept, len(rows))
+        shift = rows.new_full((len(rows),), torch.finfo(rows.dtype).min)
+        total = rows.new_zeros(len(rows))
+        for index, (columns, weight, _) in enumerate(self._blocks()):
+            logits = self._logits(columns, weight)
+            previous, shift = shift, torch.maximum(shift, logits.amax(1))
+            exponentials = _exponentiate(logits, shift, self._kept(columns))
+            total.mul_((previous - shift).exp_()).add_(exponentials.sum(1))
+            if n_kept:
+                kept_shifts[index] = shift
+        return shift, total.masked_fill_(total == 0, 1).log_(), kept_shifts
 
     def backward(
-        self, block_factors: Tensor, for_rows: bool, for_weight: bool, for_bias: bool
+        self, shift: Tensor, kept_shifts: Tensor, row_factor: Tensor, wanted: list[bool]
     ) -> list[Tensor]:
-        """The gradients of the rows, row scale, weight and bias; empty where not asked for.
+        """The gradients of the rows, row scale, weight and bias, given g/Z as `row_factor`.
 
-        `block_factors` is g/Z for each block and row, with Z measured against that block's shift.
+        `wanted` asks for the first two, the third and the fourth. The others are empty.
         """
+        for_rows, for_weight, for_bias = wanted
         rows, bias = self.product.rows, self.product.bias
         nothing = [rows.new_empty(0) for _ in range(4)]
         pull = torch.zeros_like(rows, memory_format=torch.contiguous_format)
@@ -50,10 +56,12 @@ class Blocks:
         weight_grad = self.product.weight.new_empty(self.product.weight.shape if for_weight else 0)
         with_huge_pages(weight_grad)
         bias_grad = rows.new_empty(len(self.product.weight) if for_bias else 0)
-        for factor, (columns, weight, inverse) in zip(block_factors, self._blocks(), strict=True):
-            exponentials = self._kept(columns)
+        for index, (columns, weight, inverse) in enumerate(self._blocks()):
+            exponentials, factor = self._kept(columns), row_factor
             if exponentials is None:
-                exponentials, _ = self._exponentials(columns, weight)
+                exponentials = _exponentiate(self._logits(columns, weight), shift, None)
+            else:
+                factor = row_factor * (kept_shifts[index] - shift).exp_()
             if for_rows:
                 pull.addcmul_(factor[:, None], dot_rows(exponentials, weight.T))
                 if bias is not None:
@@ -88,19 +96,12 @@ class Blocks:
         n_rows = len(self.row_ids)
         return self.kept[columns.start * n_rows : columns.stop * n_rows].view(n_rows, -1)
 
-    def _exponentials(self, columns: slice, weight: Tensor) -> tuple[Tensor, Tensor]:
+    def _logits(self, columns: slice, weight: Tensor) -> Tensor:
         logits = dot_rows(self.scaled_rows, weight)
         if self.product.bias is not None:
             logits.addcmul_(self.row_scale[:, None], self.product.bias[columns])
         self._leave_out(logits, columns)
-        limits = torch.finfo(logits.dtype)
-        shift = logits.amax(1).clamp_min_(limits.min)
-        # torch's exp2 is several times faster than its exp.
-        powers = logits.sub_(shift[:, None]).mul_(1 / math.log(2))
-        # Subnormal operands slow a matrix product down, and add nothing that the sum can hold.
-        torch.nn.functional.threshold_(powers, math.log2(limits.tiny) + 40, -math.inf)
-        kept = self._kept(columns)
-        return torch.exp2(powers, out=powers if kept is None else kept), shift
+        return logits
 
     def _leave_out(self, logits: Tensor, columns: slice) -> None:
         if self.column_ids is not None:
@@ -110,3 +111,11 @@ class Blocks:
         nearest = wanted.clamp(0, logits.shape[1] - 1)
         entries = logits.gather(1, nearest).masked_fill_(wanted == nearest, -math.inf)
         logits.scatter_(1, nearest, entries)
+
+
+def _exponentiate(logits: Tensor, shift: Tensor, out: Tensor | None) -> Tensor:
+    """exp(logits − shift), overwriting `logits`."""
+    powers = logits.sub_(shift[:, None]).mul_(1 / math.log(2))  # torch's exp2 is faster than exp
+    # Subnormal operands slow a matrix product down, and add nothing that the sum can hold.
+    torch.threshold_(powers, math.log2(torch.finfo(logits.dtype).tiny) + 40, -math.inf)
+    return torch.exp2(powers, out=powers if out is None else out)

@@ -53,7 +53,7 @@ def is_plain_backward(upstream: Tensor) -> bool:
 
 def saved_tensors_are_hooked() -> bool:
     """Under activation checkpointing or offloading."""
-    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None  # type: ignore[attr-defined]
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
 def in_backward() -> bool:

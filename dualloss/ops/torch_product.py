@@ -60,7 +60,7 @@ def _(rows: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, Tensor, Tenso
     return (
         rows.new_empty(n_rows),
         rows.new_empty(n_rows),
-        rows.new_empty((n_columns + width - 1) // width, n_rows),
+        rows.new_empty((n_columns + width - 1) // width if keep else 0, n_rows),
         rows.new_empty(n_rows * n_columns if keep else 0),
     )
 
@@ -77,12 +77,15 @@ def _backward(
     column_ids: Tensor | None,
     width: int,
     kept: Tensor,
-    block_factors: Tensor,
+    shift: Tensor,
+    kept_shifts: Tensor,
+    row_factor: Tensor,
     wanted: list[bool],
 ) -> list[Tensor]:
     product = Product(rows, weight, bias, row_scale, unit_weight, operand_dtype)
     with torch.autocast(rows.device.type, enabled=False):
-        return Blocks(product, row_ids, column_ids, width, kept).backward(block_factors, *wanted)
+        blocks = Blocks(product, row_ids, column_ids, width, kept)
+        return blocks.backward(shift, kept_shifts, row_factor, wanted)
 
 
 @_backward.register_fake
@@ -98,8 +101,8 @@ def _(rows: Tensor, weight: Tensor, *others: Any) -> list[Tensor]:
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     rows, weight, bias, row_scale, *ctx.options, row_ids, column_ids, ctx.width, _ = inputs
-    shift, _, block_shifts, kept = output
-    ctx.mark_non_differentiable(shift, block_shifts, kept)
+    shift, _, kept_shifts, kept = output
+    ctx.mark_non_differentiable(shift, kept_shifts, kept)
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(rows, weight, bias, row_scale, row_ids, column_ids, *output)
 
@@ -107,13 +110,13 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 def _gradients(ctx: Any, _: None, upstream: Tensor | None, *unused: None) -> tuple[Any, ...]:
     if upstream is None:
         return (None,) * 10
-    *parts, row_ids, column_ids, shift, rest, block_shifts, kept = ctx.saved_tensors
+    *parts, row_ids, column_ids, shift, rest, kept_shifts, kept = ctx.saved_tensors
     needed = ctx.needs_input_grad[:4]
     if torch_modes.is_plain_backward(upstream):
-        factors = upstream * torch.exp(block_shifts - shift - rest)
+        saved = (kept, shift, kept_shifts, upstream * torch.exp(-rest))
         wanted = [needed[0] or needed[3], needed[1], needed[2]]
         rows, row_scale, weight, bias = _backward(
-            *parts, *ctx.options, row_ids, column_ids, ctx.width, kept, factors, wanted
+            *parts, *ctx.options, row_ids, column_ids, ctx.width, *saved, wanted
         )
         grads = [rows, weight, bias, row_scale]
     else:

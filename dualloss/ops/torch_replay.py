@@ -15,10 +15,10 @@ def replay_gradients(
 ) -> list[Any]:
     """The gradient of `formula(inputs)` for each input, or None. In grad mode it has a graph."""
     higher_order = torch.is_grad_enabled()
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
+    with torch.enable_grad():
         # Aliases make these partial derivatives, even where one input was computed from another.
         aliases = [
-            (x.view_as(x) if higher_order else x.detach().requires_grad_()) if need else x
+            (x.view_as(x) if x.requires_grad else x.detach().requires_grad_()) if need else x
             for x, need in zip(inputs, needed, strict=True)
         ]
         value = formula(aliases)

@@ -84,8 +84,8 @@ class Spec(Record):
         return tuple(rng.normal(size=(6, 5)) for _ in self.input_names)
 
     def read_inputs(self, call: Call) -> list[Array]:
-        """The inputs as `formula` gets them: in the computing dtype, with masked entries replaced."""
-        inputs = []
+        """The inputs for `formula`: in the computing dtype, with masked entries replaced."""
+        inputs: list[Array] = []
         for x in call.inputs:
             labels = len(inputs) > 0 and "int" in ops.dtype_name(x)
             x = ops.to_index(x) if labels else call.floating(x)
@@ -103,11 +103,10 @@ class Spec(Record):
                 raise call.error(name, expected, tuple(x.shape))
         if shape == () and inputs[0].ndim > self.feature_axes:
             expected = "return one value for each example, and leave the mean to `reduction`"
-            raise call.error(
-                "formula", expected, f"one number for inputs of shape {inputs[0].shape}"
-            )
+            raise call.error("formula", expected, "one number")
         if call.normalizer is not None and shape != self._example_shape(inputs[self.target_index]):
-            expected = f"be {inputs[self.target_index].ndim - len(shape)}, for `count` to match the formula"
+            axes = inputs[self.target_index].ndim - len(shape)
+            expected = f"be {axes}, for `count` to match the formula"
             raise call.error("feature_axes", expected, self.feature_axes)
         return call.reduce(self.reduction, values, call.counted(shape))
 
@@ -171,7 +170,7 @@ class Spec(Record):
         return engine.run(self, "_count", arguments, one_hot)
 
     def init(self, seed: Any) -> dict[str, Any]:
-        """Fresh parameters: numpy arrays from a seed, or those of a JAX key or a torch generator."""
+        """Fresh parameters: numpy's from a seed, JAX's from a key, torch's from a generator."""
         sampler = seed if isinstance(seed, Sampler) else Sampler(seed)
         own = {name: sampler.draw(parameter) for name, parameter in self.parameter_layout.items()}
         return own | present(**{name: x.init(sampler) for name, x in self.children().items()})
@@ -296,7 +295,7 @@ class Spec(Record):
                     f"{type(self).__name__} got an unexpected keyword {name!r}; the fields that a "
                     f"call can set are: {', '.join(self.schedulable()) or 'none'}"
                 )
-            if not hasattr(value, "shape") and not engine.is_compiling():
+            if not engine.is_compiling() and not hasattr(value, "shape"):
                 value = self.checked(name, value)
             if not (ops.is_number(value) or getattr(value, "shape", None) == ()):
                 expected = f"{name} must be one number when a call sets it"
@@ -314,7 +313,7 @@ class Spec(Record):
             raise ValueError(f"{type(self).__name__} is no mean over examples, so it has no {what}")
 
     def _bind(self, arguments: Arguments, context: Context) -> tuple[Self, Call]:
-        """The call, and a copy of this spec that holds its parameters, state and scheduled fields."""
+        """The call, and a copy of this spec with its parameters, state and scheduled fields."""
         call = Call(type(self).__name__, arguments, context)
         if call.normalizer is not None:
             self._require_mean("normalizer")

@@ -24,7 +24,7 @@ class Classifier(Headed):
 
     per_class_fields: ClassVar[tuple[str, ...]] = ("class_weights",)
 
-    def formula(self, logits: Logits) -> Array:  # type: ignore[override]
+    def formula(self, logits: Logits) -> Array:
         return super().formula()
 
     def penalty(self, logits: Logits, class_weights: Array) -> Array | None:

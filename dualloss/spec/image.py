@@ -65,7 +65,7 @@ class Image(Spec):
     input_names: ClassVar[tuple[str, ...]] = ("prediction", "target")
     example_priority: ClassVar[int] = 4
 
-    def formula(self, x: Array, y: Array, window: Window) -> Array:  # type: ignore[override]
+    def formula(self, x: Array, y: Array, window: Window) -> Array:
         return super().formula()
 
     def smallest_side(self) -> int:

@@ -100,13 +100,22 @@ class Logits:
     __radd__ = __add__
 
     def __truediv__(self, divisor: Array) -> "Logits":
-        return self * (1 / divisor)
+        return self.__mul__(1 / divisor)
 
     def __sub__(self, term: Array) -> "Logits":
-        return self + -term
+        return self.__add__(-term)
 
     def __neg__(self) -> "Logits":
         return self * -1.0
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """`torch.compile` sends an operator to the tensor, whichever side it is on."""
+        import dualloss.ops.torch_backend as torch_backend
+
+        if len(args) != 2 or not isinstance(args[1], Logits):
+            return NotImplemented
+        return torch_backend.defer_operator(func, *args)
 
     def log_odds_against(self) -> Array:
         """log((1 − p) / p), where p is the softmax probability of the target."""

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 
 
 class Pooled(Spec):
-    """`formula` takes soft counts `tp`, `fp` and `fn`, classes last, and gives each class's loss."""
+    """`formula` takes soft counts `tp`, `fp` and `fn`, classes last, and gives a loss a class."""
 
-    def formula(self, tp: Array, fp: Array, fn: Array) -> Array:  # type: ignore[override]
+    def formula(self, tp: Array, fp: Array, fn: Array) -> Array:
         return super().formula()
 
     def class_losses(

@@ -42,9 +42,11 @@ class Sampler:
 
             self.backend = torch_backend
         else:
+            import numpy as np
+
             import dualloss.ops.numpy_backend as numpy_backend
 
-            self.backend, self.generator = numpy_backend, numpy_backend.default_rng(seed)
+            self.backend, self.generator = numpy_backend, np.random.default_rng(seed)
 
     def draw(self, parameter: Parameter) -> Array:
         generator = self.generator

@@ -21,7 +21,7 @@ class Record:
         kinds |= {name: kind_of(_resolve(cls, note)) for name, note in annotations.items()}
         # A dataclass would ignore `gamma = 3` in a subclass, for want of an annotation.
         cls.__annotations__ = {name: Any for name in kinds if name in vars(cls)} | annotations
-        dataclasses.dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False)  # type: ignore[call-overload]
+        dataclasses.dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False)
         cls.field_kinds = {field.name: kinds[field.name] for field in dataclasses.fields(cls)}
 
     def __post_init__(self) -> None:

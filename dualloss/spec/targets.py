@@ -48,7 +48,7 @@ def targets_fit(targets: Array, shape: Shape, axis: int, n_classes: int) -> bool
 
 
 class Targets:
-    """Checked targets. Where an example does not count, its label is 0 or its distribution zeros."""
+    """Checked targets. An example that does not count has label 0, or a row of zeros."""
 
     def __init__(
         self,

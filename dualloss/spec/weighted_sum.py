@@ -31,7 +31,7 @@ class WeightedSum(Spec):
 
     parts: tuple[Term, ...]
 
-    reduction: ClassVar[str] = "mean"  # type: ignore[misc, assignment]
+    reduction: ClassVar[str] = "mean"  # type: ignore[misc]
     by_name: ClassVar[dict[str, Term]]
 
     @staticmethod

@@ -24,7 +24,7 @@ DIFFERENCES_TOLERANCE = 1e-5
 
 
 def check(spec: Spec, inputs: tuple[Any, ...] | None = None, **options: Any) -> Report:
-    """Raise `AssertionError`, with a table, unless all backends agree. Takes `compare`'s options."""
+    """Raise `AssertionError`, with a table, unless all backends agree. Options: see `compare`."""
     report = compare(spec, inputs, **options)
     if not report.passed:
         raise AssertionError(f"the backends disagree on {report}")
@@ -130,4 +130,4 @@ def relative_error(actual: Array, expected: Array, floor: float = 0.0) -> float:
     if np.shape(actual) != np.shape(expected):
         return np.inf
     error = np.linalg.norm(np.ravel(np.asarray(actual, np.float64) - expected))
-    return float(error / (max(np.linalg.norm(np.ravel(expected)), floor) or 1.0))
+    return float(error / (max(float(np.linalg.norm(np.ravel(expected))), floor) or 1.0))

@@ -42,7 +42,7 @@ class Report:
         """The worst error of each kind, for each backend, device and dtype."""
         groups: dict[tuple[str, ...], list[Measurement]] = {}
         for measurement in self.measurements:
-            groups.setdefault(measurement[:3], []).append(measurement)  # type: ignore[arg-type]
+            groups.setdefault(measurement[:3], []).append(measurement)
         rows = []
         for (backend, device, dtype), group in groups.items():
             ranked = sorted(group, key=lambda measurement: measurement.severity)
