@@ -13,6 +13,8 @@ class Tuning:
     """Stands in for `DUALLOSS_FUSE`."""
     inductor: bool = True
     """False runs torch's traced graph as it is: all of the fused path but the code generation."""
+    triton: bool | None = None
+    """Whether to launch the Triton kernels. Unset: on the GPUs that can run them."""
     dense_logits: int = 2**17
     """A head with no more logits than this builds them all."""
     block_columns: int | None = None

@@ -10,6 +10,7 @@ from dualloss.engine.job import Context, Job
 from dualloss.engine.torch_cache import Kernel, kernels_for
 from dualloss.ops import torch_modes
 from dualloss.ops.torch_replay import replay_gradients
+from dualloss.ops.torch_tiles import scale_in_place
 from dualloss.tuning import Tuning
 
 Needed = tuple[bool, ...]
@@ -136,5 +137,5 @@ def _scaled(gradients: list[Any], upstream: Tensor) -> list[Any]:
     present = [gradient for gradient in gradients if gradient is not None]
     storages = {gradient.untyped_storage().data_ptr() for gradient in present}
     shared = len(storages) < len(present) or any(0 in gradient.stride() for gradient in present)
-    multiply = Tensor.mul if shared else Tensor.mul_
+    multiply: Any = Tensor.mul if shared else scale_in_place
     return [None if gradient is None else multiply(gradient, upstream) for gradient in gradients]

@@ -49,7 +49,7 @@ class Kernel:
             # Inductor's disk cache restores only the guards on sizes that are inputs themselves.
             self.symbolic = sorted(varying)
             sizes = [fakes[index].shape[axis] for index, axis in self.symbolic]
-            trace = make_fx(lambda *inputs: function(inputs[: len(fakes)]), tracing_mode="fake")
+            trace = make_fx(lambda *inputs: function(inputs[: len(fakes)]), tracing_mode="symbolic")
             graph = trace(*fakes, *sizes)
         self.has_primitive = any("dualloss" in str(node.target) for node in graph.graph.nodes)
         if not self.has_primitive:

@@ -1,4 +1,4 @@
-"""The log-sum-exp primitive on XLA: a scan over blocks of columns, recomputed for the gradient.
+"""The log-sum-exp primitive in JAX: a scan over blocks of columns, recomputed for the gradient.
 
 It has a `custom_jvp`, which JAX transposes for the backward pass; `custom_vjp` lacks forward mode.
 """
@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from dualloss import tuning
-from dualloss.ops import jax_backend
+from dualloss.ops import jax_backend, jax_tiles
 from dualloss.ops.arrays import limits
 from dualloss.ops.dispatch import Array
 from dualloss.ops.product import Product, merge_logsumexp
@@ -25,13 +25,20 @@ class Plan(NamedTuple):
     unit_weight: bool
     operand_dtype: str | None
     width: int
+    tiled: bool
+    """Whether the Triton kernel computes the exponentials."""
+    keep: bool
+    """Whether all of them are kept for the backward pass."""
 
 
 def logsumexp(product: Product, row_ids: Array, column_ids: Array | None) -> tuple[Array, Array]:
     n_rows, n_columns = product.rows.shape[0], product.weight.shape[0]
     block_size = 2**20 if jax.default_backend() == "cpu" else 2**28
     width = tuning.current.block_columns or _even_width(n_columns, max(256, block_size // n_rows))
-    plan = Plan(product.unit_weight, product.operand_dtype, min(width, n_columns))
+    tiled = jax_tiles.serves(product)
+    budget = 2**32 if tuning.current.kept_bytes is None else tuning.current.kept_bytes
+    keep = tiled and n_rows * n_columns * (2 if product.operand_dtype else 4) <= budget
+    plan = Plan(product.unit_weight, product.operand_dtype, min(width, n_columns), tiled, keep)
     ids = jnp.arange(n_columns) if column_ids is None else column_ids
     return _logsumexp(plan, product[:4], row_ids, ids)
 
@@ -59,8 +66,11 @@ def _logsumexp(plan: Plan, parts: Parts, row_ids: Array, column_ids: Array) -> t
     def merged(so_far: tuple[Array, Array], block: Any) -> tuple[Array, Array]:
         weight, bias, ids = block
         product = Product(rows, weight, bias, row_scale, *plan[:2])
-        pairs = zip(so_far, product.dense_logsumexp(row_ids, ids), strict=True)
-        return merge_logsumexp(*map(jnp.stack, pairs))
+        if plan.tiled:
+            new = jax_tiles.tiled(product, row_ids, ids).logsumexp()
+        else:
+            new = product.dense_logsumexp(row_ids, ids)
+        return merge_logsumexp(*map(jnp.stack, zip(so_far, new, strict=True)))
 
     nothing = jnp.full_like(row_scale, -limits(rows).largest), jnp.zeros_like(row_scale)
     return _over_blocks(merged, nothing, (weight, bias, column_ids), plan.width)  # type: ignore[no-any-return]
@@ -68,38 +78,82 @@ def _logsumexp(plan: Plan, parts: Parts, row_ids: Array, column_ids: Array) -> t
 
 @_logsumexp.defjvp
 def _tangent(plan: Plan, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    (rows, weight, bias, row_scale), row_ids, column_ids = primals
-    d_rows, d_weight, d_bias, d_scale = tangents[0]
-    shift, rest = _logsumexp(plan, *primals)
-    scaled_rows, d_scaled_rows = jax.jvp(
-        lambda x, scale: x * scale[:, None], (rows, row_scale), (d_rows, d_scale)
-    )
+    parts, row_ids, column_ids = primals
+    if plan.keep:
+        shift, rest, odds = _kernel(plan, parts, row_ids, column_ids, None)
+        total = _change(plan, odds, parts, tangents[0])
+    else:
+        shift, rest = _logsumexp(plan, *primals)
+        (rows, weight, bias, row_scale), (d_rows, d_weight, d_bias, d_scale) = parts, tangents[0]
 
-    @functools.partial(jax.checkpoint, prevent_cse=False)
-    def change(block: Any) -> Array:
-        """Σ E·d(logit) over one block, in two products of the size of the logits' own."""
-        weight, d_weight, bias, d_bias, ids = block
-        product = Product(rows, weight, bias, row_scale, *plan[:2])
-        odds = jnp.exp(
-            jnp.where(row_ids[:, None] == ids, -jnp.inf, product.matrix() - shift[:, None])
-        )
+        @functools.partial(jax.checkpoint, prevent_cse=False)
+        def in_block(weight: Array, bias: Array, d_weight: Array, d_bias: Array, ids: Array) -> Any:
+            parts = (rows, weight, bias, row_scale)
+            if plan.tiled:
+                odds = _kernel(plan, parts, row_ids, ids, shift)[2]
+            else:
+                odds = _plain_odds(plan, parts, row_ids, ids, shift)
+            return _change(plan, odds, parts, (d_rows, d_weight, d_bias, d_scale))
 
-        def effective(weight: Array) -> Array:
-            weight = product.operand(weight)
-            return weight * inverse_norm(weight, keepdims=True) if plan.unit_weight else weight
-
-        pull, d_pull = (
-            jax_backend.matmul(odds, each, plan.operand_dtype)
-            for each in jax.jvp(effective, (weight,), (d_weight,))
-        )
-        total = jnp.sum(d_scaled_rows * pull + scaled_rows * d_pull, 1)
-        if bias is None:
-            return total
-        finite_bias = jnp.where(bias == -jnp.inf, 0, bias)
-        total += d_scale * jax_backend.matmul(odds, finite_bias, None)
-        return total + row_scale * jax_backend.matmul(odds, d_bias, None)
-
-    columns = (weight, d_weight, bias, d_bias, column_ids)
-    start = jnp.zeros_like(rest)
-    total = _over_blocks(lambda total, block: total + change(block), start, columns, plan.width)
+        columns, start = (weight, bias, d_weight, d_bias, column_ids), jnp.zeros_like(rest)
+        total = _over_blocks(lambda total, x: total + in_block(*x), start, columns, plan.width)
     return (shift, rest), (jnp.zeros_like(shift), total * jnp.exp(-rest))
+
+
+def _change(plan: Plan, odds: Array, parts: Parts, tangents: Parts) -> Array:
+    """Σ E·d(logit) for each row, in two products of the size of the logits' own."""
+    (rows, weight, bias, row_scale), (d_rows, d_weight, d_bias, d_scale) = parts, tangents
+    weight = Product(*parts, *plan[:2]).operand(weight)
+    d_weight = d_weight.astype(weight.dtype)
+    if plan.unit_weight:
+        inverse = inverse_norm(weight, keepdims=True)
+        unit = weight * inverse
+        d_weight -= unit * jnp.sum(unit * d_weight, 1, keepdims=True)
+        if not plan.tiled:  # the kernel's odds hold the inverse norms already
+            weight, d_weight = unit, d_weight * inverse
+    dtype = "bfloat16" if odds.dtype == jnp.bfloat16 else plan.operand_dtype
+
+    def times_odds(x: Array) -> Array:
+        # The kernel pads its odds. Slicing them would copy far more than padding `x` does.
+        padding = [(0, odds.shape[1] - len(x))] + [(0, 0)] * (x.ndim - 1)
+        return jax_backend.matmul(odds, jnp.pad(x, padding), dtype)
+
+    scaled_rows = rows * row_scale[:, None]
+    d_scaled_rows = d_rows * row_scale[:, None] + rows * d_scale[:, None]
+    total = jnp.sum(d_scaled_rows * times_odds(weight) + scaled_rows * times_odds(d_weight), 1)
+    if bias is None:
+        return total
+    finite_bias = jnp.where(bias == -jnp.inf, 0, bias)
+    return total + d_scale * times_odds(finite_bias) + row_scale * times_odds(d_bias)
+
+
+def _plain_odds(plan: Plan, parts: Parts, row_ids: Array, ids: Array, shift: Array) -> Array:
+    logits = Product(*parts, *plan[:2]).matrix()
+    return jnp.exp(jnp.where(row_ids[:, None] == ids, -jnp.inf, logits - shift[:, None]))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _kernel(plan: Plan, parts: Parts, row_ids: Array, ids: Array, shift: Array | None) -> Any:
+    """The shift, the rest and the odds; given a shift, only the odds are computed."""
+    tiled = jax_tiles.tiled(Product(*parts, *plan[:2]), row_ids, ids)
+    shift, rest, odds = (
+        tiled.logsumexp_and_odds() if shift is None else (shift, shift, tiled.odds(shift))
+    )
+    return shift, rest, odds
+
+
+@_kernel.defjvp
+def _kernel_tangent(plan: Plan, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """Only a second derivative gets here, and it takes the plain formula's."""
+    shift, rest, kernel_odds = _kernel(plan, *primals)
+
+    def plain(parts: Parts) -> tuple[Array, Array]:
+        odds = _plain_odds(plan, parts, primals[1], primals[2], shift)
+        total = jnp.sum(odds, 1)
+        if plan.unit_weight:
+            odds *= inverse_norm(Product(*parts, *plan[:2]).operand(parts[1]))
+        odds = jnp.pad(odds, [(0, 0), (0, kernel_odds.shape[1] - odds.shape[1])])
+        return jnp.log(jnp.where(total == 0, 1, total)), odds.astype(kernel_odds.dtype)
+
+    _, changes = jax.jvp(plain, primals[:1], tangents[:1])
+    return (shift, rest, kernel_odds), (jnp.zeros_like(shift), *changes)

@@ -127,4 +127,5 @@ def merge_logsumexp(shifts: Array, rests: Array) -> tuple[Array, Array]:
     """One `split_logsumexp` from those of several blocks, stacked on axis 0."""
     backend = backend_of(shifts)
     shift = backend.max(shifts, 0, keepdims=False)
-    return shift, backend.log(sum(backend.exp(shifts - shift + rests), 0))
+    total = sum(backend.exp(shifts - shift + rests), 0)
+    return shift, backend.log(where(total == 0, 1.0, total))

@@ -5,7 +5,7 @@ With E = exp(logits − shift), Z its row sums and g the upstream gradient, the 
 """
 
 import math
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,86 +15,113 @@ from dualloss.ops.reductions import inverse_norm
 from dualloss.ops.torch_cpu import dot_rows, with_huge_pages
 
 
+class Block(NamedTuple):
+    odds: Tensor
+    correction: Tensor | float
+    """What takes `odds` to the final shift, for each row."""
+    weight: Tensor
+    inverse_norm: Tensor | None
+
+
 class Blocks:
     def __init__(
-        self, product: Product, row_ids: Tensor, column_ids: Tensor | None, width: int, kept: Tensor
+        self,
+        product: Product,
+        row_ids: Tensor,
+        column_ids: Tensor | None,
+        width: int,
+        kept: list[Tensor],
     ) -> None:
-        """`kept` has room for every exponential, or is empty, and then they are recomputed."""
+        """`kept` comes from `room`; if it is empty, the backward pass recomputes E."""
         self.product, self.row_ids, self.column_ids = product, row_ids, column_ids
-        self.width, self.kept = width, kept
+        self.kept, n_columns = kept, len(product.weight)
+        self.blocks = [slice(i, min(i + width, n_columns)) for i in range(0, n_columns, width)]
         self.row_scale: Tensor = product.row_scale  # type: ignore[assignment]
         self.scaled_rows = product.rows * self.row_scale[:, None]
 
-    def forward(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Each row's shift and rest, and the shift of each block's exponentials if they are kept."""
+    @staticmethod
+    def plan(product: Product, budget: int | None) -> tuple[int, bool]:
+        """The width of a block, and whether E fits in `budget` bytes."""
+        rows, cpu = product.rows, product.rows.is_cpu
+        budget = (2**28 if cpu else 2**32) if budget is None else budget
+        width = torch.sym_max(256, (2**20 if cpu else 2**26) // rows.shape[0] // 64 * 64)
+        return width, rows.shape[0] * product.weight.shape[0] * rows.itemsize <= budget
+
+    @staticmethod
+    def room(product: Product, width: int) -> list[Tensor]:
+        """Buffers for what is kept: E, block after block, and each block's shift."""
+        rows, n_columns = product.rows, product.weight.shape[0]
+        n_blocks = (n_columns + width - 1) // width
+        return [rows.new_empty(rows.shape[0] * n_columns), rows.new_empty(n_blocks, rows.shape[0])]
+
+    def forward(self) -> tuple[Tensor, Tensor]:
         rows = self.product.rows
-        n_kept = -(-len(self.product.weight) // self.width) if self.kept.numel() else 0
-        kept_shifts = rows.new_empty(n_kept, len(rows))
         shift = rows.new_full((len(rows),), torch.finfo(rows.dtype).min)
         total = rows.new_zeros(len(rows))
-        for index, (columns, weight, _) in enumerate(self._blocks()):
-            logits = self._logits(columns, weight)
+        for index, columns in enumerate(self.blocks):
+            logits = self._logits(columns, self._weight(columns)[0])
             previous, shift = shift, torch.maximum(shift, logits.amax(1))
-            exponentials = _exponentiate(logits, shift, self._kept(columns))
-            total.mul_((previous - shift).exp_()).add_(exponentials.sum(1))
-            if n_kept:
-                kept_shifts[index] = shift
-        return shift, total.masked_fill_(total == 0, 1).log_(), kept_shifts
+            odds = _exponentiate(logits, shift, self._kept_odds(columns) if self.kept else logits)
+            total.mul_((previous - shift).exp_()).add_(odds.sum(1))
+            if self.kept:
+                self.kept[1][index] = shift
+        return shift, total.masked_fill_(total == 0, 1).log_()
 
-    def backward(
-        self, shift: Tensor, kept_shifts: Tensor, row_factor: Tensor, wanted: list[bool]
-    ) -> list[Tensor]:
-        """The gradients of the rows, row scale, weight and bias, given g/Z as `row_factor`.
+    def backward(self, shift: Tensor, row_factor: Tensor, wanted: list[bool]) -> list[Tensor]:
+        """The gradients of the rows, weight, bias and row scale, given g/Z as `row_factor`.
 
-        `wanted` asks for the first two, the third and the fourth. The others are empty.
+        Those that are not `wanted` are empty.
         """
-        for_rows, for_weight, for_bias = wanted
-        rows, bias = self.product.rows, self.product.bias
-        nothing = [rows.new_empty(0) for _ in range(4)]
-        pull = torch.zeros_like(rows, memory_format=torch.contiguous_format)
-        bias_pull = rows.new_zeros(len(rows))
-        weight_grad = self.product.weight.new_empty(self.product.weight.shape if for_weight else 0)
-        with_huge_pages(weight_grad)
-        bias_grad = rows.new_empty(len(self.product.weight) if for_bias else 0)
-        for index, (columns, weight, inverse) in enumerate(self._blocks()):
-            exponentials, factor = self._kept(columns), row_factor
-            if exponentials is None:
-                exponentials = _exponentiate(self._logits(columns, weight), shift, None)
-            else:
-                factor = row_factor * (kept_shifts[index] - shift).exp_()
-            if for_rows:
-                pull.addcmul_(factor[:, None], dot_rows(exponentials, weight.T))
-                if bias is not None:
-                    finite_bias = bias[columns].nan_to_num(math.nan, neginf=0)
-                    bias_pull.addcmul_(factor, exponentials @ finite_bias)
+        rows, weight, bias = self.product[:3]
+        for_rows, for_weight, for_bias, for_scale = wanted
+        pull, bias_pull = rows.new_zeros(rows.shape), rows.new_zeros(len(rows))
+        weight_grad = with_huge_pages(weight.new_empty(weight.shape if for_weight else 0))
+        bias_grad = rows.new_empty(len(weight) if for_bias else 0)
+        for index, columns in enumerate(self.blocks):
+            block = self.reopen(index, shift)
+            factor = (row_factor * block.correction)[:, None]
+            if for_rows or for_scale:
+                pull.addcmul_(factor, self.times(block.odds, block.weight))
+            if for_scale and bias is not None:
+                finite_bias = bias[columns, None].nan_to_num(math.nan, neginf=0)
+                bias_pull += (factor * self.times(block.odds, finite_bias))[:, 0]
             if for_weight:
-                grad = dot_rows((self.scaled_rows * factor[:, None]).T, exponentials.T).T
-                if inverse is not None:
-                    grad = grad.contiguous()
-                    radial = (grad * weight).sum(1, keepdim=True)
-                    grad.addcmul_(weight, radial, value=-1).mul_(inverse)
-                weight_grad[columns] = grad
+                self.write_weight_gradient(block, factor * self.scaled_rows, weight_grad[columns])
             if for_bias:
-                bias_grad[columns] = (factor * self.row_scale) @ exponentials
-        if not for_rows:
-            return [*nothing[:2], weight_grad, bias_grad]
-        scale_grad = (pull * rows).sum(1) + bias_pull
-        return [pull.mul_(self.row_scale[:, None]), scale_grad, weight_grad, bias_grad]
+                bias_grad[columns] = self.times((factor * self.row_scale[:, None]).T, block.odds)[0]
+        scale_grad = (pull * rows).sum(1) + bias_pull if for_scale else rows.new_empty(0)
+        rows_grad = pull.mul_(self.row_scale[:, None]) if for_rows else rows.new_empty(0)
+        return [rows_grad, weight_grad, bias_grad, scale_grad]
 
-    def _blocks(self) -> Iterator[tuple[slice, Tensor, Tensor | None]]:
-        """Each block's columns, its weight, and the inverse norms that the weight was scaled by."""
-        n_columns = len(self.product.weight)
-        for start in range(0, n_columns, self.width):
-            columns = slice(start, min(start + self.width, n_columns))
-            weight = self.product.operand(self.product.weight[columns])
-            inverse = inverse_norm(weight, keepdims=True) if self.product.unit_weight else None
-            yield columns, weight if inverse is None else weight * inverse, inverse
+    def reopen(self, index: int, shift: Tensor) -> Block:
+        columns = self.blocks[index]
+        weight, inverse = self._weight(columns)
+        if self.kept:
+            correction = (self.kept[1][index] - shift).exp_()
+            return Block(self._kept_odds(columns), correction, weight, inverse)
+        logits = self._logits(columns, weight)
+        return Block(_exponentiate(logits, shift, logits), 1.0, weight, inverse)
 
-    def _kept(self, columns: slice) -> Tensor | None:
-        if self.kept.numel() == 0:
-            return None
+    def times(self, a: Tensor, b: Tensor) -> Tensor:
+        return dot_rows(a, b.T) if min(len(a), b.shape[1]) > 1 else a @ b
+
+    def write_weight_gradient(self, block: Block, weighted_rows: Tensor, out: Tensor) -> None:
+        gradient = self.times(weighted_rows.T, block.odds).T
+        if block.inverse_norm is not None:
+            gradient = gradient.contiguous()
+            radial = (gradient * block.weight).sum(1, keepdim=True)
+            gradient.addcmul_(block.weight, radial, value=-1).mul_(block.inverse_norm)
+        out.copy_(gradient)
+
+    def _weight(self, columns: slice) -> tuple[Tensor, Tensor | None]:
+        """A block of the weight as the product takes it, and the inverse norms that scaled it."""
+        weight = self.product.operand(self.product.weight[columns])
+        inverse = inverse_norm(weight, keepdims=True) if self.product.unit_weight else None
+        return weight if inverse is None else weight * inverse, inverse
+
+    def _kept_odds(self, columns: slice) -> Tensor:
         n_rows = len(self.row_ids)
-        return self.kept[columns.start * n_rows : columns.stop * n_rows].view(n_rows, -1)
+        return self.kept[0][columns.start * n_rows : columns.stop * n_rows].view(n_rows, -1)
 
     def _logits(self, columns: slice, weight: Tensor) -> Tensor:
         logits = dot_rows(self.scaled_rows, weight)
@@ -113,9 +140,9 @@ class Blocks:
         logits.scatter_(1, nearest, entries)
 
 
-def _exponentiate(logits: Tensor, shift: Tensor, out: Tensor | None) -> Tensor:
+def _exponentiate(logits: Tensor, shift: Tensor, out: Tensor) -> Tensor:
     """exp(logits − shift), overwriting `logits`."""
     powers = logits.sub_(shift[:, None]).mul_(1 / math.log(2))  # torch's exp2 is faster than exp
     # Subnormal operands slow a matrix product down, and add nothing that the sum can hold.
     torch.threshold_(powers, math.log2(torch.finfo(logits.dtype).tiny) + 40, -math.inf)
-    return torch.exp2(powers, out=powers if out is None else out)
+    return torch.exp2(powers, out=out)

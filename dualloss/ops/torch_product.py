@@ -12,120 +12,95 @@ from dualloss.ops.product import Product
 from dualloss.ops.torch_blocks import Blocks
 from dualloss.ops.torch_cpu import with_huge_pages
 from dualloss.ops.torch_replay import replay_gradients
+from dualloss.ops.torch_tiles import Tiles
+
+_PRODUCT = (
+    "Tensor rows, Tensor weight, Tensor? bias, Tensor row_scale, bool unit_weight, "
+    "str? operand_dtype, Tensor row_ids, Tensor? column_ids, SymInt width, bool tiled"
+)
 
 
 def logsumexp(product: Product, row_ids: Tensor, column_ids: Tensor | None) -> tuple[Any, Any]:
     if torch_modes.needs_plain_formula():
         return product.dense_logsumexp(row_ids, column_ids)
-    rows, weight, bias, row_scale, unit_weight, operand_dtype = product
-    budget = tuning.current.kept_bytes
-    if budget is None:
-        budget = 2**28 if rows.is_cpu else 2**32
-    trains = torch.is_grad_enabled() and any(
-        [part is not None and part.requires_grad for part in (rows, weight, bias, row_scale)]
-    )
-    keep = bool(trains and rows.shape[0] * weight.shape[0] * rows.itemsize <= budget)
-    width = tuning.current.block_columns or torch.sym_max(
-        256, (2**20 if rows.is_cpu else 2**26) // rows.shape[0] // 64 * 64
-    )
-    shift, rest, _, _ = _forward(
-        rows, weight, bias, row_scale, unit_weight, operand_dtype, row_ids, column_ids, width, keep
-    )
+    tiled = Tiles.serves(product)
+    width, fits = (Tiles if tiled else Blocks).plan(product, tuning.current.kept_bytes)
+    trains = any([part is not None and part.requires_grad for part in product[:4]])
+    keep = bool(trains and torch.is_grad_enabled() and fits)
+    width = tuning.current.block_columns or width
+    shift, rest, *_ = _forward(*product, row_ids, column_ids, width, tiled, keep)
     return shift, rest
 
 
-@torch.library.custom_op("dualloss::logsumexp", mutates_args=())
-def _forward(
-    rows: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    row_scale: Tensor,
-    unit_weight: bool,
-    operand_dtype: str | None,
-    row_ids: Tensor,
-    column_ids: Tensor | None,
-    width: int,
-    keep: bool,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    product = Product(rows, weight, bias, row_scale, unit_weight, operand_dtype)
-    kept = with_huge_pages(rows.new_empty(len(rows) * len(weight) if keep else 0))
-    with torch.autocast(rows.device.type, enabled=False):
-        return *Blocks(product, row_ids, column_ids, width, kept).forward(), kept
+def _room(arguments: tuple[Any, ...]) -> list[Tensor]:
+    *_, width, tiled, keep = arguments
+    return (Tiles if tiled else Blocks).room(Product(*arguments[:6]), width) if keep else []
+
+
+def _worker(arguments: tuple[Any, ...], kept: list[Tensor]) -> Blocks:
+    row_ids, column_ids, width, tiled = arguments[6:10]
+    return (Tiles if tiled else Blocks)(Product(*arguments[:6]), row_ids, column_ids, width, kept)
+
+
+@torch.library.custom_op(
+    "dualloss::logsumexp", mutates_args=(), schema=f"({_PRODUCT}, bool keep) -> Tensor[]"
+)
+def _forward(*arguments: Any) -> list[Tensor]:
+    """The shift, the rest, and whatever is kept for the backward pass."""
+    kept = [with_huge_pages(buffer) for buffer in _room(arguments)]
+    with torch.autocast(arguments[0].device.type, enabled=False):
+        return [*_worker(arguments, kept).forward(), *kept]
 
 
 @_forward.register_fake
-def _(rows: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    *_, width, keep = others
-    n_rows, n_columns = rows.shape[0], weight.shape[0]
-    return (
-        rows.new_empty(n_rows),
-        rows.new_empty(n_rows),
-        rows.new_empty((n_columns + width - 1) // width if keep else 0, n_rows),
-        rows.new_empty(n_rows * n_columns if keep else 0),
-    )
+def _(*arguments: Any) -> list[Tensor]:
+    rows = arguments[0]
+    return [rows.new_empty(rows.shape[0]), rows.new_empty(rows.shape[0]), *_room(arguments)]
 
 
-@torch.library.custom_op("dualloss::logsumexp_backward", mutates_args=())
-def _backward(
-    rows: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    row_scale: Tensor,
-    unit_weight: bool,
-    operand_dtype: str | None,
-    row_ids: Tensor,
-    column_ids: Tensor | None,
-    width: int,
-    kept: Tensor,
-    shift: Tensor,
-    kept_shifts: Tensor,
-    row_factor: Tensor,
-    wanted: list[bool],
-) -> list[Tensor]:
-    product = Product(rows, weight, bias, row_scale, unit_weight, operand_dtype)
-    with torch.autocast(rows.device.type, enabled=False):
-        blocks = Blocks(product, row_ids, column_ids, width, kept)
-        return blocks.backward(shift, kept_shifts, row_factor, wanted)
+@torch.library.custom_op(
+    "dualloss::logsumexp_backward",
+    mutates_args=(),
+    schema=f"({_PRODUCT}, Tensor[] kept, Tensor shift, Tensor factor, bool[] wanted) -> Tensor[]",
+)
+def _backward(*arguments: Any) -> list[Tensor]:
+    kept, shift, row_factor, wanted = arguments[10:]
+    with torch.autocast(shift.device.type, enabled=False):
+        return _worker(arguments, kept).backward(shift, row_factor, wanted)
 
 
 @_backward.register_fake
-def _(rows: Tensor, weight: Tensor, *others: Any) -> list[Tensor]:
-    for_rows, for_weight, for_bias = others[-1]
+def _(*arguments: Any) -> list[Tensor]:
+    rows = arguments[0]
     return [
-        rows.new_empty(rows.shape if for_rows else 0),
-        rows.new_empty(rows.shape[0] if for_rows else 0),
-        weight.new_empty(weight.shape if for_weight else 0),
-        rows.new_empty(weight.shape[0] if for_bias else 0),
+        part.new_empty(part.shape) if wanted else (rows if index != 1 else part).new_empty(0)
+        for index, (part, wanted) in enumerate(zip(arguments[:4], arguments[-1], strict=True))
     ]
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    rows, weight, bias, row_scale, *ctx.options, row_ids, column_ids, ctx.width, _ = inputs
-    shift, _, kept_shifts, kept = output
-    ctx.mark_non_differentiable(shift, kept_shifts, kept)
+def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    ctx.options, ctx.plan = inputs[4:6], inputs[8:10]
+    ctx.mark_non_differentiable(output[0], *output[2:])
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(rows, weight, bias, row_scale, row_ids, column_ids, *output)
+    ctx.save_for_backward(*inputs[:4], *inputs[6:8], *output)
 
 
-def _gradients(ctx: Any, _: None, upstream: Tensor | None, *unused: None) -> tuple[Any, ...]:
+def _gradients(ctx: Any, upstreams: list[Tensor | None]) -> tuple[Any, ...]:
+    upstream, saved = upstreams[1], ctx.saved_tensors
     if upstream is None:
-        return (None,) * 10
-    *parts, row_ids, column_ids, shift, rest, kept_shifts, kept = ctx.saved_tensors
-    needed = ctx.needs_input_grad[:4]
+        return (None,) * 11
+    parts, ids, (shift, rest, *kept) = saved[:4], saved[4:6], saved[6:]
+    needed = list(ctx.needs_input_grad[:4])
     if torch_modes.is_plain_backward(upstream):
-        saved = (kept, shift, kept_shifts, upstream * torch.exp(-rest))
-        wanted = [needed[0] or needed[3], needed[1], needed[2]]
-        rows, row_scale, weight, bias = _backward(
-            *parts, *ctx.options, row_ids, column_ids, ctx.width, *saved, wanted
-        )
-        grads = [rows, weight, bias, row_scale]
+        row_factor = upstream * torch.exp(-rest)
+        grads = _backward(*parts, *ctx.options, *ids, *ctx.plan, kept, shift, row_factor, needed)
     else:
 
-        def replay(parts: list[Tensor]) -> Any:
-            return Product(*parts, *ctx.options).dense_logsumexp(row_ids, column_ids)[1]  # type: ignore[arg-type]
+        def replay(parts: list[Any]) -> Any:
+            return Product(*parts, *ctx.options).dense_logsumexp(*ids)[1]
 
         grads = replay_gradients(replay, parts, needed, upstream)
-    return *[grad if need else None for grad, need in zip(grads, needed, strict=True)], *[None] * 6
+    return *[grad if need else None for grad, need in zip(grads, needed, strict=True)], *[None] * 7
 
 
 _forward.register_autograd(_gradients, setup_context=_save)

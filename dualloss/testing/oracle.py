@@ -33,8 +33,7 @@ def finite_differences(spec: Spec, case: Case, state: dict[str, Any]) -> dict[st
     def evaluate(on_stop_gradient: Any) -> float:
         token = numpy_backend.on_stop_gradient.set(on_stop_gradient)
         try:
-            # No checks: a step may take a probability just past 1.
-            loss = spec._loss({**arguments, **case.options, "state": state}, Context())
+            loss = spec._loss({**arguments, **case.options, "state": state}, Context(raises=True))
         finally:
             numpy_backend.on_stop_gradient.reset(token)
         return float(np.sum(loss * upstream_for(np.shape(loss))))
@@ -43,12 +42,15 @@ def finite_differences(spec: Spec, case: Case, state: dict[str, Any]) -> dict[st
         held.append(np.array(value))
         return value
 
-    def shifted(flat: Array, entry: int, step: float) -> float:
+    def shifted(flat: Array, entry: int, step: float) -> float | None:
         replay, original = iter(held), flat[entry]
         flat[entry] = original + step
-        value = evaluate(lambda _: next(replay))
-        flat[entry] = original
-        return value
+        try:
+            return evaluate(lambda _: next(replay))
+        except ValueError:
+            return None  # the step left the domain, as one past a probability of 1 does
+        finally:
+            flat[entry] = original
 
     slopes = {}
     with np.errstate(all="ignore"):
@@ -59,9 +61,8 @@ def finite_differences(spec: Spec, case: Case, state: dict[str, Any]) -> dict[st
             # A zero vector has no direction: its slope is a convention, which no step can find.
             directed = (array != 0) | (array.any(-1, keepdims=True) if array.ndim > 1 else True)
             entries = np.random.default_rng(0).permutation(np.flatnonzero(directed))[:_MOST_ENTRIES]
-            ahead, behind = (
-                np.array([shifted(array.flat, entry, step) for entry in entries])
-                for step in (_STEP, -_STEP)
-            )
-            slopes[path] = Slopes(entries, (ahead - behind) / (2 * _STEP))
+            pairs = {i: [shifted(array.flat, i, step) for step in (_STEP, -_STEP)] for i in entries}
+            inside = {i: pair for i, pair in pairs.items() if None not in pair}
+            ahead, behind = np.reshape(list(inside.values()), (-1, 2)).T
+            slopes[path] = Slopes(np.array(list(inside), int), (ahead - behind) / (2 * _STEP))
     return slopes

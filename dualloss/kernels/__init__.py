@@ -1,0 +1,1 @@
+"""Triton kernels. They know no framework; `dualloss.ops` launches them from torch and from JAX."""
