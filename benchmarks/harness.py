@@ -66,6 +66,7 @@ def measure(job: Work, rounds: int) -> dict:
     samples = {column: [] for column in job.steps}
     for _ in range(rounds):
         for column, step in job.steps.items():
+            step()  # untimed: JAX is still freeing the last contender's memory
             total = sum(seconds(step) for _ in range(repeats[column]))
             samples[column].append(total / repeats[column])
     ours = np.array(samples["ours"])

@@ -44,7 +44,7 @@ class Blocks:
         """The width of a block, and whether E fits in `budget` bytes."""
         rows, cpu = product.rows, product.rows.is_cpu
         budget = (2**28 if cpu else 2**32) if budget is None else budget
-        width = torch.sym_max(256, (2**20 if cpu else 2**26) // rows.shape[0] // 64 * 64)
+        width = 256 * (1 + (2**12 if cpu else 2**18) // rows.shape[0])
         return width, rows.shape[0] * product.weight.shape[0] * rows.itemsize <= budget
 
     @staticmethod

@@ -23,7 +23,7 @@ def runs_kernels(tensor: Tensor) -> bool:
         return tuning.current.triton
     if not (_HAS_TRITON and tensor.is_cuda and torch.version.cuda):
         return False
-    return torch.cuda.get_device_capability(tensor.device)[0] >= 8  # bfloat16 products
+    return bool(torch.cuda.get_device_properties(tensor.device).major >= 8)  # bfloat16 products
 
 
 def scale_in_place(values: Tensor, factor: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ class Tiles(Blocks):
         n_rows, n_columns = product.rows.shape[0], product.weight.shape[0]
         entry_bytes = 4 if product.operand_dtype is None else 2
         fits = n_rows * n_columns * entry_bytes <= (2**32 if budget is None else budget)
-        return torch.sym_max(256, 2**28 // n_rows // 128 * 128), fits
+        return 256 * (1 + 2**20 // n_rows), fits
 
     @staticmethod
     def room(product: Product, width: int) -> list[Tensor]:

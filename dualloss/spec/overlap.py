@@ -21,12 +21,19 @@ class Pooled(Spec):
         return super().formula()
 
     def class_losses(
-        self, p: Array, t: Array, weights: Array | None, axes: tuple[int, ...]
+        self,
+        p: Array,
+        t: Array,
+        counted: Array | None,
+        weights: Array | None,
+        axes: tuple[int, ...],
     ) -> Array:
-        """Each class's loss, from probabilities and targets that are 0 where they do not count."""
-        found, wanted = (p, t) if weights is None else (weights * p, weights * t)
+        """Each class's loss. Where they do not count, `p` is finite and `t` is 0."""
+        not_t = 1 - t if counted is None else ops.cast_like(counted, t) - t
+        if weights is not None:
+            t, not_t = weights * t, weights * not_t
         # Summed apart: a difference of totals would lose a small error to rounding.
-        tp, fp, fn = found * t, found * (1 - t), wanted * (1 - p)
+        tp, fp, fn = p * t, p * not_t, (1 - p) * t
         return self.formula(*[ops.computed_once(ops.sum(x, axes)) for x in (tp, fp, fn)])
 
     def pool_batch(
@@ -42,7 +49,7 @@ class Pooled(Spec):
         if weights is not None:
             call.require_within(NON_NEGATIVE, weights, "sample_weight")
         axes = tuple([each for each in range(p.ndim) if each != axis])
-        losses = self.class_losses(keep(counted, p), keep(counted, t), weights, axes)
+        losses = self.class_losses(p, t, counted, weights, axes)
         anything = p.shape[0] > 0 if counted is None else ops.any(counted)
         losses = call.floating(ops.where(anything, losses, 0 * ops.stop_gradient(losses)))
         if self.reduction == "none":
@@ -109,7 +116,7 @@ class Overlap(Pooled):
         if not self.per_sample:
             return self.pool_batch(call, p, t, counted, weights, axis)
         axes = tuple([each for each in range(1, p.ndim) if each != axis])
-        losses = self.class_losses(keep(counted, p), keep(counted, t), None, axes)
+        losses = self.class_losses(p, t, counted, None, axes)
         if self.reduction == "mean":
             return call.reduce("mean", ops.mean(losses, -1), samples)
         return call.reduce(self.reduction, losses, None if samples is None else samples[:, None])
@@ -169,7 +176,7 @@ class Overlap(Pooled):
         distribution_axis = axis if given.ndim == x.ndim else None
         targets = Targets(call, given, x.shape[axis], distribution_axis, self.ignore_index)
         counted = both(per_entry, targets.counted_along(axis))
-        return keep(counted, x), targets.per_class(call, axis), counted, axis, True
+        return keep(counted, x), keep(per_entry, targets.per_class(call, axis)), counted, axis, True
 
     def _not_ignored(self, targets: Array) -> Array | None:
         return None if self.ignore_index is None else targets != self.ignore_index

@@ -4,6 +4,7 @@ import math
 
 from dualloss import ops
 from dualloss.ops import Array, Product
+from dualloss.spec.targets import in_range
 
 
 class Source:
@@ -18,7 +19,9 @@ class Source:
         embeddings: Array | None = None,
     ) -> None:
         """Without `matrix`, the logits are `product`'s, and `axis` is the last."""
-        self.labels, self.axis, self.product, self.embeddings = labels, axis, product, embeddings
+        self.labels = None if labels is None else in_range(labels)
+        self._given_labels = labels
+        self.axis, self.product, self.embeddings = axis, product, embeddings
         self._matrix = matrix
         self._weight_rows: Array | None = None
         self._target: Array | None = None
@@ -44,7 +47,7 @@ class Source:
         return ops.moveaxis(self.matrix(), self.axis, 0)[index]
 
     def is_target(self) -> Array:
-        return ops.one_hot(self.labels, self.n_columns(), self.axis)
+        return ops.one_hot(self._given_labels, self.n_columns(), self.axis)
 
     def weight_rows(self) -> Array:
         """The head's weight at each example's label."""
@@ -126,9 +129,6 @@ class EveryClass(Source):
     def at_top(self, scale: Array) -> Source:
         """The same logits, with the largest of each example as its target."""
         return Source(ops.argmax(self.scaled_matrix(scale), self.axis), self.matrix(), self.axis)
-
-    def is_target(self) -> Array:
-        return ops.moveaxis(ops.one_hot(self.labels, self.n_columns()), -1, self.axis + 1)
 
     def weight_rows(self) -> Array:
         assert self.product is not None

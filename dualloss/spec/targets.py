@@ -47,8 +47,13 @@ def targets_fit(targets: Array, shape: Shape, axis: int, n_classes: int) -> bool
     return given == (distributions if len(given) == len(shape) else without(shape, axis))
 
 
+def in_range(labels: Array) -> Array:
+    """Labels that can index a table: an example that does not count gets class 0."""
+    return ops.where(labels < 0, 0, labels)
+
+
 class Targets:
-    """Checked targets. An example that does not count has label 0, or a row of zeros."""
+    """Checked targets. An example that does not count has label −1, or a row of zeros."""
 
     def __init__(
         self,
@@ -88,9 +93,8 @@ class Targets:
         self.labels = ops.cast(ops.where(valid, labels, 0), "int32")
         if self.counted is not None:
             # One small array holds both, as a kernel reads them again for every class.
-            packed = ops.computed_once(keep(self.counted, self.labels, -1))
-            self.counted = packed >= 0
-            self.labels = keep(self.counted, packed)
+            self.labels = ops.computed_once(keep(self.counted, self.labels, -1))
+            self.counted = self.labels >= 0
 
     def _read_distribution(self, call: Call, given: Array, axis: int, ignore: int | None) -> None:
         if ignore is not None and 0 <= ignore < given.shape[axis]:
@@ -113,6 +117,6 @@ class Targets:
     def class_weights(self, weights: Array | None) -> Array | None:
         """w·t: one number an example for labels, and classes first for distributions."""
         if self.axis is None:
-            return None if weights is None else ops.take(weights, self.labels)
+            return None if weights is None else ops.take(weights, in_range(self.labels))
         shares = ops.moveaxis(self.distribution, self.axis, 0)
         return shares if weights is None else shares * ops.along(weights, 0, shares.ndim)
