@@ -5,7 +5,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from dualloss import ops
-from dualloss.config import build
+from dualloss.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
+from dualloss.config import build, load
 from dualloss.losses import (
     BCE,
     MAE,
@@ -41,7 +42,9 @@ from dualloss.spec import (
 )
 
 if TYPE_CHECKING:
+    from dualloss import deepfense as deepfense
     from dualloss import linen as linen
+    from dualloss import metrics as metrics
     from dualloss import nnx as nnx
     from dualloss import testing as testing
     from dualloss import torch as torch
@@ -58,6 +61,7 @@ __all__ = [
     "AMSoftmax",
     "ASoftmax",
     "ArcFace",
+    "Checkpoint",
     "Classifier",
     "CosineClassifier",
     "CrossEntropy",
@@ -80,11 +84,14 @@ __all__ = [
     "build",
     "from_function",
     "heads",
+    "load",
+    "load_checkpoint",
     "ops",
     "register_loss",
+    "save_checkpoint",
 ]
 
-_LAZY_SUBMODULES = ("linen", "nnx", "testing", "torch")
+_LAZY_SUBMODULES = ("deepfense", "linen", "metrics", "nnx", "testing", "torch")
 
 if not TYPE_CHECKING:
 

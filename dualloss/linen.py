@@ -43,6 +43,10 @@ class Loss(Lowered, linen.Module):
         return self._evaluate(inputs, options)  # type: ignore[no-any-return]
 
     @linen.nowrap
+    def restore(self, params: dict[str, Any], state: dict[str, Any]) -> None:
+        raise TypeError("a Linen module holds no arrays; apply load_checkpoint(path).variables")
+
+    @linen.nowrap
     def _draw(self, parameter: Parameter, key: jax.Array) -> Any:
         return parameter.draw(jax_backend, key).astype(self.param_dtype)
 

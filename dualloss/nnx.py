@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dualloss.checkpoint import load_checkpoint
 from dualloss.extras import needs
 from dualloss.spec.base import Spec
 from dualloss.spec.lowered import Lowered, check_spec
@@ -39,6 +40,14 @@ class Loss(Lowered, nnx.Module):
         for name, child in spec.children().items():
             setattr(self, name, Loss(child, rngs=rngs, param_dtype=param_dtype))
 
+    @staticmethod
+    def from_checkpoint(path: Any, *, param_dtype: Any = jnp.float32) -> "Loss":
+        """The loss that `dualloss.save_checkpoint` wrote, from any framework."""
+        spec, params, state = load_checkpoint(path)
+        loss = Loss(spec, rngs=nnx.Rngs(0), param_dtype=param_dtype)
+        loss.restore(params, state)
+        return loss
+
     def __call__(self, *inputs: Any, **options: Any) -> jax.Array:
         return self._evaluate(inputs, options)  # type: ignore[no-any-return]
 
@@ -55,7 +64,8 @@ class Loss(Lowered, nnx.Module):
         return getattr(self, name)[...]
 
     def _write(self, name: str, value: Any) -> None:
-        getattr(self, name)[...] = value
+        stored = getattr(self, name)
+        stored[...] = jnp.asarray(value, stored.dtype)
 
     def _advances_state(self) -> bool:
         return not self.use_running_average

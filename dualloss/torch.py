@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Self
 
+from dualloss.checkpoint import load_checkpoint
+from dualloss.engine import tree
 from dualloss.extras import needs
 from dualloss.spec.base import Spec
 from dualloss.spec.lowered import Lowered, check_spec
@@ -36,6 +38,16 @@ class Loss(Lowered, torch.nn.Module):
         for name, child in spec.children().items():
             self.add_module(name, Loss(child, device=device, dtype=dtype))
 
+    @staticmethod
+    def from_checkpoint(path: Any, *, device: Any = None, dtype: Any = None) -> "Loss":
+        """The loss that `dualloss.save_checkpoint` wrote, from any framework."""
+        spec, params, state = load_checkpoint(path)
+        if dtype is None and any(x.itemsize == 8 for x in tree.by_path(params).values()):
+            dtype = torch.float64
+        loss = Loss(spec, device=device, dtype=dtype)
+        loss.restore(params, state)
+        return loss
+
     def forward(self, *inputs: Any, **options: Any) -> torch.Tensor:
         return self._evaluate(inputs, options)  # type: ignore[no-any-return]
 
@@ -52,22 +64,28 @@ class Loss(Lowered, torch.nn.Module):
     def _reset_own(self) -> None:
         for name, parameter in self.spec.parameter_layout.items():
             torch_backend.INITIALISERS[parameter.distribution](
-                getattr(self, name), parameter.size, None
+                self._stored(name), parameter.size, None
             )
         for name, value in self.spec.state_layout.items():
             getattr(self, name).fill_(value)
 
+    def _stored(self, name: str) -> Any:
+        return getattr(self, name)
+
     def _read(self, name: str) -> Any:
-        value = getattr(self, name)
+        value = self._stored(name)
         if name not in self.spec.state_layout:
             return value
         # The buffer is overwritten before the backward pass, which must not read it again.
         compiling = torch.compiler.is_compiling() and not torch_modes.needs_plain_formula()
         return _opaque_copy(value) if compiling else value.clone()
 
-    def _write(self, name: str, value: torch.Tensor) -> None:
+    def _write(self, name: str, value: Any) -> None:
+        stored = self._stored(name)
+        if stored.is_meta and not getattr(value, "is_meta", False):
+            raise ValueError(f"{name} is on the meta device and holds nothing; call to_empty first")
         with torch.no_grad():
-            getattr(self, name).copy_(value)
+            self._stored(name).copy_(value if torch.is_tensor(value) else torch.tensor(value))
 
     def _advances_state(self) -> bool:
         if not self.training:

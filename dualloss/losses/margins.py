@@ -8,6 +8,7 @@ from dualloss.ops import Array
 from dualloss.registry import register_loss
 from dualloss.spec import Call, CosineClassifier, Logits, NonNegative, Positive, Range, heads
 
+Aliases = dict[str, str | None]
 Radians = Annotated[float, Range("of radians, in [0, π]", 0, math.pi)]
 Cosine = Annotated[float, Range("in [-1, 1]", -1, 1)]
 
@@ -29,6 +30,8 @@ class AMSoftmax(CosineClassifier):
 
     margin: NonNegative = 0.3
     scale: Positive = 30.0
+
+    config_aliases: ClassVar[Aliases] = {"s": "scale", "m": "margin"}
 
     def scaled(self, cos: Logits) -> Logits:
         return self.scale * cos
@@ -59,6 +62,8 @@ class ArcFace(CosineClassifier):
 
     margin: Radians = 0.5
     scale: Positive = 64.0
+
+    config_aliases: ClassVar[Aliases] = {"s": "scale", "m": "margin"}
 
     def scaled(self, cos: Logits) -> Logits:
         return self.scale * cos
@@ -94,6 +99,8 @@ class ASoftmax(CosineClassifier):
     iter: Annotated[int, Range("from 0 to 2³¹ − 1", 0, 2**31 - 1)] = 0
     lambda_min: NonNegative = 5.0
     lambda_max: NonNegative = 1500.0
+
+    config_aliases: ClassVar[Aliases] = {"m": "margin", "lamb": None}
 
     def state_variables(self) -> dict[str, float]:
         return {"step": self.iter}
@@ -142,6 +149,7 @@ class OCSoftmax(CosineClassifier):
     m_fake: Cosine = 0.2
     alpha: Positive = 20.0
 
+    config_aliases: ClassVar[Aliases] = {"w_posi": "m_real", "w_nega": "m_fake"}
     score_rule: ClassVar[str] = "default"  # type: ignore[misc]
 
     def validate(self) -> None:

@@ -106,3 +106,7 @@ def widest_float(like: Array) -> str:
 
 def computed_once(x: Array) -> Array:
     return x
+
+
+def to_numpy(x: Array) -> Array:
+    return jax.device_get(x)

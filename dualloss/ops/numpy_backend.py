@@ -95,3 +95,7 @@ def widest_float(like: Array) -> str:
 
 def computed_once(x: Array) -> Array:
     return x
+
+
+def to_numpy(x: Array) -> Array:
+    return x

@@ -178,3 +178,7 @@ def defer_operator(method: Any, tensor: Tensor, other: Any) -> Any:
     if method is Tensor.__rsub__:
         return other.__add__(-tensor)
     return NotImplemented
+
+
+def to_numpy(x: Tensor) -> Any:
+    return x.numpy(force=True)

@@ -36,6 +36,8 @@ class Spec(Record):
     """Taken from the signature of `formula`, unless a family sets them."""
     feature_axes: ClassVar[int] = 0
     """How many trailing axes of the targets belong to one example."""
+    config_aliases: ClassVar[dict[str, str | None]] = {}
+    """Other spellings that a config may use for a field. None marks a key with no effect."""
     target_index: ClassVar[int] = -1
     """Which input `count` takes."""
     example_priority: ClassVar[int] = 0
@@ -204,6 +206,12 @@ class Spec(Record):
     def terms(self, *inputs: Any, **options: Any) -> dict[str, Array]:
         """Each term's value before its weight. A plain spec is its own only term."""
         return {type(self).__name__: self(*inputs, **options)}
+
+    def to_config(self) -> Any:
+        """Plain data that `dualloss.build` turns into an equal spec."""
+        from dualloss.config import to_config
+
+        return to_config(self)
 
     # Weighted sums.
 

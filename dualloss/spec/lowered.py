@@ -41,6 +41,11 @@ class Lowered:
         """The state, as the pure spec takes it."""
         return self._collect("state_layout")
 
+    def restore(self, params: dict[str, Any], state: dict[str, Any]) -> None:
+        """Copy in arrays that are laid out as `get_params` and `get_state` give them."""
+        self._store(params)
+        self._store(state)
+
     def _evaluate(self, inputs: tuple[Any, ...], options: dict[str, Any]) -> Array:
         params, state = options.pop("params", None), options.pop("state", None)
         params = self.get_params() if params is None else params

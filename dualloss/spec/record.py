@@ -37,6 +37,12 @@ class Record:
             raise ValueError(f"{cls.__name__}: {name} must be {expected}, got {value!r:.200}")
         return converted
 
+    @classmethod
+    def required_fields(cls) -> list[str]:
+        missing = dataclasses.MISSING
+        declared = dataclasses.fields(cls)
+        return [f.name for f in declared if f.default is missing and f.default_factory is missing]
+
     def fields(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.field_kinds}
 

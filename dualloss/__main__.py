@@ -1,0 +1,3 @@
+from dualloss.cli import app
+
+app(prog_name="dualloss")

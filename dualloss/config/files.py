@@ -1,0 +1,73 @@
+"""Reads the loss section of a YAML or JSON file."""
+
+import io
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from dualloss.config import limits
+from dualloss.config.entries import read_terms
+from dualloss.spec import Spec, Term, WeightedSum
+
+Path = str | os.PathLike[str]
+
+
+def load(path: Path) -> Spec:
+    """The spec under `model.loss` or `loss`, or of a file that holds nothing but losses.
+
+    An unset `bonafide_label` is taken from the file's `label_map`. Nothing else in the file is
+    resolved or checked.
+    """
+    return WeightedSum.of(load_terms(path, use_label_map=True))
+
+
+def load_terms(path: Path, use_label_map: bool) -> list[Term]:
+    import yaml
+    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+
+    def section(key: str) -> Any:
+        limits.check_references(raw, key)
+        return OmegaConf.select(config, key, throw_on_missing=True) if key else config
+
+    with open(path, "rb") as file:
+        content = file.read(limits.MOST_BYTES + 1)
+    try:
+        limits.check_size(content)
+        config = OmegaConf.load(io.BytesIO(content))
+        raw = OmegaConf.to_container(config)
+        key = _loss_key(raw)
+        losses, label = section(key), None
+        if use_label_map and key:
+            label = _bonafide_label(section("data.label_map") or section("label_map"))
+    except (yaml.YAMLError, OmegaConfBaseException, ValueError, OSError) as error:
+        reason = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
+        raise ValueError(f"{path}: {reason}") from None
+    return read_terms(losses, f"{path}: {key or 'loss'}", label)
+
+
+def _loss_key(raw: Any) -> str:
+    if not isinstance(raw, dict):
+        return ""
+    model = raw.get("model")
+    nested = model.get("loss") if isinstance(model, dict) else None
+    if nested is not None and raw.get("loss") is not None:
+        same = nested in (raw["loss"], "${loss}") or raw["loss"] == "${model.loss}"
+        if not same:
+            raise ValueError("model.loss and loss differ; keep one of them")
+    if raw.get("loss") is not None:
+        return "loss"
+    if nested is not None or isinstance(model, str):
+        return "model.loss"
+    if "type" in raw and "model" not in raw:
+        return ""
+    inside = f", and those of model are {list(model)!r:.200}" if isinstance(model, dict) else ""
+    raise ValueError(f"found no model.loss or loss; the keys are {list(raw)!r:.200}{inside}")
+
+
+def _bonafide_label(label_map: Any) -> Any:
+    names = label_map if isinstance(label_map, Mapping) else {}
+    for name in names:
+        if "".join(filter(str.isalpha, str(name))).casefold() == "bonafide":
+            return names[name]
+    return None
