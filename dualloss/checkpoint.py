@@ -56,6 +56,11 @@ def save_checkpoint(
     spec = loss if isinstance(loss, Spec) else loss.spec
     given = tree.by_path({"params": params or {}, "state": state or {}})
     arrays = {key: _to_numpy(value) for key, value in given.items()}
+    expected = _shapes(spec)
+    for key in set(spec.class_parameters("params.")) & set(arrays):
+        devices = len(getattr(getattr(given[key], "sharding", None), "device_set", [0]))
+        if 0 < len(arrays[key]) - expected[key][0] < devices:
+            arrays[key] = arrays[key][: expected[key][0]]  # the padding of `shard_classes`
     _check_arrays(spec, arrays, "cannot save")
     metadata = {"dualloss_format": str(FORMAT_VERSION), "spec": json.dumps(to_config(spec))}
     _write_atomically(Path(path), save(arrays, metadata))
@@ -109,16 +114,20 @@ def _read(path: str | os.PathLike[str]) -> tuple[Checkpoint, dict[str, Array]]:
     return Checkpoint(spec, nested["params"], nested["state"]), arrays
 
 
-def _check_arrays(spec: Spec, arrays: dict[str, Array], problem: str) -> None:
+def _shapes(spec: Spec) -> dict[str, tuple[int, ...]]:
     def shapes(spec: Spec, prefix: str, layout: str) -> dict[str, tuple[int, ...]]:
         own = {f"{prefix}.{k}": getattr(v, "shape", ()) for k, v in getattr(spec, layout).items()}
         for name, child in spec.children().items():
             own |= shapes(child, f"{prefix}.{name}", layout)
         return own
 
-    expected = {
+    return {
         k: v for kind, layout in _LAYOUTS.items() for k, v in shapes(spec, kind, layout).items()
     }
+
+
+def _check_arrays(spec: Spec, arrays: dict[str, Array], problem: str) -> None:
+    expected = _shapes(spec)
     found = {key: array.shape for key, array in arrays.items()}
     if found != expected:
         raise ValueError(f"{problem} {spec!r:.400}: expected the arrays {expected}, got {found}")

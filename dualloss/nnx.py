@@ -4,6 +4,7 @@ from typing import Any
 
 from dualloss.checkpoint import load_checkpoint
 from dualloss.extras import needs
+from dualloss.sharding import on_jax_mesh
 from dualloss.spec.base import Spec
 from dualloss.spec.lowered import Lowered, check_spec
 
@@ -61,11 +62,20 @@ class Loss(Lowered, nnx.Module):
             self.use_running_average = use_running_average
 
     def _read(self, name: str) -> Any:
-        return getattr(self, name)[...]
+        return getattr(self, name).get_value()
 
     def _write(self, name: str, value: Any) -> None:
         stored = getattr(self, name)
-        stored[...] = jnp.asarray(value, stored.dtype)
+        layout = (
+            None if isinstance(self._read(name), jax.core.Tracer) else self._read(name).sharding
+        )
+        if isinstance(layout, jax.sharding.NamedSharding) and any(layout.spec[:1]):
+            stored.set_value(on_jax_mesh(value.astype(stored.dtype), layout.mesh, layout.spec[0]))
+        else:
+            stored[...] = jnp.asarray(value, stored.dtype)
+
+    def _shard(self, name: str, mesh: Any, axis: str | None) -> None:
+        setattr(self, name, nnx.Param(on_jax_mesh(self._read(name), mesh, axis)))
 
     def _advances_state(self) -> bool:
         return not self.use_running_average

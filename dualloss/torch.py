@@ -84,8 +84,26 @@ class Loss(Lowered, torch.nn.Module):
         stored = self._stored(name)
         if stored.is_meta and not getattr(value, "is_meta", False):
             raise ValueError(f"{name} is on the meta device and holds nothing; call to_empty first")
+        value = value if torch.is_tensor(value) else torch.tensor(value)
+        if hasattr(stored, "device_mesh"):
+            from torch.distributed.tensor import distribute_tensor
+
+            value = distribute_tensor(
+                value, stored.device_mesh, stored.placements, src_data_rank=None
+            )
         with torch.no_grad():
-            self._stored(name).copy_(value if torch.is_tensor(value) else torch.tensor(value))
+            self._stored(name).copy_(value)
+
+    def _shard(self, name: str, mesh: Any, axis: str | None) -> None:
+        from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+
+        axes = mesh.mesh_dim_names or (None,) * mesh.ndim
+        if (axis not in axes and not (axis is None and mesh.ndim == 1)) or axes.count(axis) > 1:
+            raise ValueError(f"axis must be one of the mesh's {mesh.mesh_dim_names}, got {axis!r}")
+        placements = [Shard(0) if axis in (each, None) else Replicate() for each in axes]
+        whole = getattr(self, name)
+        shard = distribute_tensor(whole.detach(), mesh, placements)
+        setattr(self, name, torch.nn.Parameter(shard, whole.requires_grad))
 
     def _advances_state(self) -> bool:
         if not self.training:
@@ -95,7 +113,8 @@ class Loss(Lowered, torch.nn.Module):
             raise RuntimeError(
                 f"{type(self.spec).__name__} cannot advance its state under activation "
                 "checkpointing or torch.func. Advance it outside, with "
-                "`state = loss.spec.update(state, x, y)`, and pass `state=state`"
+                "`state = loss.spec.update(state, x, y)`, pass `state=state`, and keep it with "
+                "`loss.restore({}, state)`"
             )
         return True
 

@@ -23,6 +23,41 @@ CHECKED = [
     dl.SoftF1(beta=2),
     dl.EarthMover(),
     dl.SSIM(window_size=5),
+    dl.SmoothL1(beta=2),
+    dl.LogCosh(),
+    dl.Charbonnier(),
+    dl.Quantile(quantile=[0.1, 0.5, 0.9]),
+    dl.PoissonNLL(log_input=False, full=True),
+    dl.GaussianNLL(full=True),
+    dl.Hinge(),
+    dl.SoftMargin(),
+    dl.MarginRanking(margin=1),
+    dl.Poly1(),
+    dl.MultiMargin(class_weights=WEIGHTS),
+    dl.Sparsemax(),
+    dl.KLDivergence(),
+    dl.Distillation(),
+    dl.CTC(batch_first=True, zero_infinity=True),
+    dl.SubCenterArcFace(**HEAD, sub_centers=2),
+    dl.AdaFace(**HEAD, momentum=0.99),
+    dl.CenterLoss(**HEAD),
+    dl.ProxyAnchor(**HEAD),
+    dl.Tversky(activation="sigmoid", alpha=0.3, beta=0.7, gamma=0.75, class_weights=[1, 0, 2]),
+    dl.GeneralizedDice(activation="softmax"),
+    dl.Lovasz(class_axis=1),
+    dl.CORAL(**HEAD),
+    dl.CORN(n_classes=5, class_weights=WEIGHTS),
+    dl.MSSSIM(window_size=3, scale_weights=[0.4, 0.6]),
+    dl.Perceptual(layer_weights=[2]),
+    dl.InfoNCE(),
+    dl.CLIP(),
+    dl.SigLIP(),
+    dl.NTXent(),
+    dl.SupCon(),
+    dl.MultiSimilarity(),
+    dl.Triplet(swap=True),
+    dl.Contrastive(margin=3),
+    dl.CosineEmbedding(margin=0.1),
 ]
 """What the parity check runs: one spec of each class."""
 
@@ -44,8 +79,25 @@ VARIANTS = [
     dl.IoU(),
     dl.SoftF1(**HEAD),
     dl.SSIM(data_range=2),
+    dl.SmoothL1(beta=0),
+    dl.PoissonNLL(),
+    dl.Hinge(squared=True, margin=2),
+    dl.MultiMargin(p=2, margin=0.5),
+    dl.KLDivergence(**HEAD, reduction="batchmean", log_target=True),
+    dl.KLDivergence(reduction="none"),
+    dl.CTC(batch_first=True, zero_infinity=True, blank=2, reduction="sum"),
+    dl.GeneralizedDice(activation="softmax", weighting="simple", per_sample=True),
+    dl.Lovasz(activation="softmax", classes="all", per_sample=True),
+    dl.SoftF1(class_weights=WEIGHTS),
+    dl.CORAL(),
+    dl.CORN(**HEAD),
+    dl.Triplet(p=1.5),
 ]
 
 
 def name_of(spec):
     return type(spec).__name__
+
+
+def with_reduction(spec, reduction):
+    return spec.replace(reduction=reduction) if "reduction" in spec.fields() else spec

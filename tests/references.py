@@ -1,7 +1,10 @@
 """Naive versions of the losses, from their papers, in numpy. They share no code with the specs.
 
-Each takes the spec for its fields, then the inputs, and returns the unreduced loss.
+Each takes the spec for its fields, then the inputs, and returns the unreduced loss, or
+that and the mean's denominator.
 """
+
+import itertools
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -19,13 +22,16 @@ def reference(*names):
 
 def reduced(spec, inputs, params):
     values = REFERENCES[type(spec).__name__](spec, *inputs, **params)
-    weights = getattr(spec, "class_weights", None)
-    weights = np.ones(np.shape(values)) if weights is None else np.array(weights)[inputs[1]]
-    if type(spec).__name__ != "CrossEntropy":
-        values = weights * values
-    return {"none": values, "sum": values.sum(), "mean": values.sum() / weights.sum()}[
-        spec.reduction
-    ]
+    values, counts = values if isinstance(values, tuple) else (values, np.ones(np.shape(values)))
+    if getattr(spec, "class_weights", None) is not None:
+        weights = np.array(spec.class_weights)
+        weights = weights if type(spec).__name__ in ("Tversky", "SoftF1") else weights[inputs[1]]
+        values = values if type(spec).__name__ == "CrossEntropy" else weights * values
+        counts = weights * counts
+    total = np.sum(values)
+    if spec.reduction == "batchmean":
+        return total / len(values)
+    return {"none": values, "sum": total, "mean": total / np.sum(counts)}[spec.reduction]
 
 
 def sigmoid(x):
@@ -187,3 +193,231 @@ def ssim_factors(spec, x, y):
 def ssim(spec, x, y):
     luminance, structure = ssim_factors(spec, x, y)
     return 1 - (luminance * structure).mean((1, 2, 3))
+
+
+@reference("SmoothL1")
+def smooth_l1(spec, x, t):
+    error = abs(x - t)
+    return np.where(error < spec.beta, error**2 / (2 * spec.beta or 1), error - spec.beta / 2)
+
+
+reference("LogCosh")(lambda spec, x, t: np.log(np.cosh(x - t)))
+reference("Charbonnier")(lambda spec, x, t: np.hypot(x - t, spec.eps))
+reference("Quantile")(lambda spec, x, t: (t - x) * (np.array(spec.quantile) - (t < x)))
+reference("Hinge")(lambda spec, x, t: (spec.margin - t * x).clip(0) ** (1 + spec.squared))
+reference("SoftMargin")(lambda spec, x, t: -np.log(sigmoid(t * x)))
+reference("MarginRanking")(lambda spec, a, b, t: (spec.margin - t * (a - b)).clip(0))
+reference("Perceptual")(lambda spec, x, t: spec.layer_weights[0] * ((x - t) ** 2).mean(1))
+
+
+@reference("PoissonNLL")
+def poisson(spec, x, t):
+    loss = np.exp(x) - t * x if spec.log_input else x - t * np.log(x + spec.eps)
+    return loss + spec.full * (t > 1) * np.log(np.sqrt(2 * np.pi * t) * (t / np.e) ** t)
+
+
+@reference("GaussianNLL")
+def gaussian(spec, x, t, variance):
+    density = np.exp(-((t - x) ** 2) / (2 * variance)) / np.sqrt(
+        variance * (2 * np.pi) ** spec.full
+    )
+    return -np.log(density)
+
+
+@reference("Poly1")
+def poly1(spec, x, y):
+    p = at(softmax(x), y)
+    return -np.log(p) + spec.epsilon * (1 - p)
+
+
+@reference("MultiMargin")
+def multi_margin(spec, x, y):
+    hinges = (spec.margin - at(x, y)[:, None] + x).clip(0) ** spec.p
+    return (hinges.sum(1) - spec.margin**spec.p) / x.shape[1]
+
+
+@reference("Sparsemax")
+def sparsemax(spec, x, y):
+    def loss(z, label):
+        ranked = np.sort(z)[::-1]
+        k = max(k for k in range(1, len(z) + 1) if 1 + k * ranked[k - 1] > ranked[:k].sum())
+        tau = (ranked[:k].sum() - 1) / k
+        return -z[label] + (ranked[:k] ** 2 - tau**2).sum() / 2 + 0.5
+
+    return np.array([loss(z, label) for z, label in zip(x, y, strict=True)])
+
+
+@reference("KLDivergence")
+def kl_divergence(spec, x, t, **head):
+    t = np.exp(t) if spec.log_target else t
+    return t * np.log(t / softmax(linear(x, **head)))
+
+
+@reference("Distillation")
+def distillation(spec, student, teacher):
+    p, t = softmax(student / spec.temperature), softmax(teacher / spec.temperature)
+    return spec.temperature**2 * (t * np.log(t / p)).sum(1)
+
+
+@reference("CTC")
+def ctc(spec, logits, targets, frames, lengths):
+    """Tries every path."""
+
+    def loss(p, target):
+        total = 0
+        for path in itertools.product({spec.blank, *target}, repeat=len(p)):
+            if [c for c, _ in itertools.groupby(path) if c != spec.blank] == list(target):
+                total += at(p, list(path)).prod()
+        scale = max(1, len(target)) if spec.reduction == "mean" else 1
+        return -np.log(total) / scale if total else 0.0
+
+    sequences = zip(softmax(logits), targets, frames, lengths, strict=True)
+    return np.array([loss(p[:time], target[:length]) for p, target, time, length in sequences])
+
+
+@reference("SubCenterArcFace")
+def sub_center(spec, x, y, weight):
+    cos = (unit(x) @ unit(weight).T).reshape(len(x), spec.n_classes, spec.sub_centers)
+    return arc_margin(spec, cos.max(2), y)
+
+
+@reference("AdaFace")
+def ada_face(spec, x, y, weight):
+    cos = unit(x) @ unit(weight).T
+    quality = ((np.linalg.norm(x, axis=1) - 20) / (100.001 / spec.h)).clip(-1, 1)
+    theta = (np.arccos(at(cos, y)) - spec.margin * quality).clip(1e-3, np.pi - 1e-3)
+    target = np.cos(theta) - (spec.margin * quality + spec.margin)
+    return -np.log(target_probability(spec.scale * cos, y, spec.scale * target))
+
+
+reference("CenterLoss")(lambda spec, x, y, weight: np.linalg.norm(x - weight[y], axis=1) ** 2 / 2)
+
+
+@reference("ProxyAnchor")
+def proxy_anchor(spec, x, y, weight):
+    cos, a, m = unit(weight) @ unit(x).T, spec.alpha, spec.margin
+    pull = [np.log(1 + np.exp(-a * (cos[c, y == c] - m)).sum()) for c in set(y)]
+    push = [np.log(1 + np.exp(a * (cos[c, y != c] + m)).sum()) for c in range(len(weight))]
+    return np.mean(pull) + np.mean(push)
+
+
+@reference("Tversky")
+def tversky(spec, x, y):
+    p, t = masks(spec, x, y)
+    tp, fp, fn = (p * t).sum(-1), (p * (1 - t)).sum(-1), ((1 - p) * t).sum(-1)
+    index = (tp + spec.smooth) / (tp + spec.alpha * fp + spec.beta * fn + spec.smooth)
+    return (1 - index) ** spec.gamma
+
+
+@reference("GeneralizedDice")
+def generalized_dice(spec, x, y):
+    p, t = masks(spec, x, y)
+    w = 1 / t.sum(-1) ** (2 if spec.weighting == "square" else 1)
+    overlap, total = (w * (p * t).sum(-1)).sum(-1), (w * (p + t).sum(-1)).sum(-1)
+    return 1 - (2 * overlap + spec.smooth) / (total + spec.smooth)
+
+
+@reference("Lovasz")
+def lovasz(spec, x, y):
+    """The extension's definition: the integral of the Jaccard loss of each level set of errors."""
+
+    def loss(p, t):
+        errors = abs(t - p)
+        levels = np.r_[0, np.sort(errors)]
+        jaccard = [(errors >= e).sum() / ((errors >= e) | (t == 1)).sum() for e in levels[1:]]
+        return np.dot(np.diff(levels), jaccard)
+
+    p, t = masks(spec, x, y)
+    return np.vectorize(loss, signature="(n),(n)->()")(p, t)
+
+
+def threshold_entropies(x, y, **head):
+    p = sigmoid(linear(x, **head))
+    return -np.log(np.where(y[:, None] > np.arange(p.shape[1]), p, 1 - p))
+
+
+reference("CORAL")(lambda spec, x, y, **head: threshold_entropies(x, y, **head).sum(1))
+
+
+@reference("CORN")
+def corn(spec, x, y, **head):
+    entropies = threshold_entropies(x, y, **head)
+    asked = y[:, None] >= np.arange(entropies.shape[1])
+    return (entropies * asked).sum(1), asked.sum(1)
+
+
+@reference("MSSSIM")
+def ms_ssim(spec, x, y):
+    def halved(image):
+        image = np.pad(image, [(0, 0), (0, 0), *[(side % 2, 0) for side in image.shape[2:]]])
+        return sum(image[..., i::2, j::2] for i in (0, 1) for j in (0, 1)) / 4
+
+    product = 1
+    for weight in spec.scale_weights[:-1]:
+        product = product * ssim_factors(spec, x, y)[1].mean((2, 3)) ** weight
+        x, y = halved(x), halved(y)
+    last = np.multiply(*ssim_factors(spec, x, y)).mean((2, 3))
+    return 1 - (product * last ** spec.scale_weights[-1]).mean(1)
+
+
+reference("InfoNCE")(
+    lambda spec, a, b: -np.log(softmax(unit(a) @ unit(b).T / spec.temperature).diagonal())
+)
+
+
+@reference("CLIP")
+def clip(spec, a, b, log_scale):
+    logits = np.exp(log_scale) * unit(a) @ unit(b).T
+    return -np.log(softmax(logits, 0).diagonal() * softmax(logits, 1).diagonal()) / 2
+
+
+@reference("SigLIP")
+def siglip(spec, a, b, log_scale, bias):
+    logits = np.exp(log_scale) * unit(a) @ unit(b).T + bias
+    return -np.log(sigmoid((2 * np.eye(len(a)) - 1) * logits)).sum(1)
+
+
+def anchors(x, y):
+    """Each anchor's cosines to its positives, and to its negatives."""
+    for i, cos in enumerate(unit(x) @ unit(x).T):
+        yield cos[(y == y[i]) & (np.arange(len(y)) != i)], cos[y != y[i]]
+
+
+@reference("NTXent")
+def nt_xent(spec, x, y):
+    odds = [(np.exp(p / spec.temperature), np.exp(n / spec.temperature)) for p, n in anchors(x, y)]
+    return [-np.log(p / (p + n.sum())).sum() for p, n in odds], [len(p) for p, _ in odds]
+
+
+@reference("SupCon")
+def sup_con(spec, x, y):
+    odds = [(np.exp(p / spec.temperature), np.exp(n / spec.temperature)) for p, n in anchors(x, y)]
+    return np.array([-np.log(p / (p.sum() + n.sum())).mean() for p, n in odds if len(p)])
+
+
+@reference("MultiSimilarity")
+def multi_similarity(spec, x, y):
+    def term(scale, cos):
+        return np.log(1 + np.exp(scale * (cos - spec.base)).sum()) / abs(scale)
+
+    return np.array([term(-spec.alpha, p) + term(spec.beta, n) for p, n in anchors(x, y)])
+
+
+@reference("Triplet")
+def triplet(spec, a, p, n):
+    near, far, swapped = (
+        np.linalg.norm(u - v + spec.eps, spec.p, 1) for u, v in ((a, p), (a, n), (p, n))
+    )
+    return (near - (np.minimum(far, swapped) if spec.swap else far) + spec.margin).clip(0)
+
+
+@reference("Contrastive")
+def contrastive(spec, a, b, t):
+    d = np.linalg.norm(a - b, axis=1)
+    return t * d**2 / 2 + (1 - t) * (spec.margin - d).clip(0) ** 2 / 2
+
+
+@reference("CosineEmbedding")
+def cosine_embedding(spec, a, b, t):
+    cos = (unit(a) * unit(b)).sum(1)
+    return np.where(t == 1, 1 - cos, (cos - spec.margin).clip(0))

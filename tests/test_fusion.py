@@ -1,5 +1,7 @@
 """When torch compiles, and what it compiles."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -154,3 +156,25 @@ def test_inputs_are_left_as_they_were(compiled):
         spec(x.requires_grad_(), y, params={"weight": weight}).backward()
     assert all(map(torch.equal, before, (x, y, weight)))
     assert weight.grad.dtype == torch.bfloat16
+
+
+def test_what_trains_eagerly_trains_fused(compiled):
+    with torch.inference_mode():
+        teacher = torch.ones(3)
+    for fuse in ("auto", "always"):
+        x, target = torch.zeros(3, requires_grad=True), torch.ones(3)
+        with tuning.override(fuse=fuse):
+            dl.MSE(reduction="sum")(x, teacher).backward()
+            values = dl.MSE(reduction="none")(x, target)
+        assert x.grad.tolist() == [-2] * 3
+        target.zero_()
+        with pytest.raises(RuntimeError, match=r"in ?place"):
+            values.sum().backward()
+
+
+def test_threads_may_compile_at_once(compiled):
+    def loss(n):
+        return step(dl.CrossEntropy(z_loss=n), torch.zeros(2, 2), [0, 1])[0].item()
+
+    with tuning.override(fuse="always"), ThreadPoolExecutor(4) as pool:
+        assert_close(list(pool.map(loss, range(4))), np.log(2) + np.arange(4) * np.log(2) ** 2)

@@ -224,6 +224,7 @@ def test_a_per_class_weight_is_not_applied_along_the_width(backend):
     ("spec", "targets", "culprit"),
     [
         (dl.CrossEntropy(), [0, 3], "3"),
+        (dl.CORN(), [0, 7], "7"),
         (dl.CrossEntropy(), [-1, 0], "-1"),
         (dl.CrossEntropy(), [0, 1.5], "1.5"),
         (dl.ArcFace(embedding_dim=3, n_classes=3), [0, 3], "3"),
@@ -293,3 +294,110 @@ def test_micro_batches_share_one_normalizer(backend):
     count = spec.count([0] * 4)
     parts = [([[0.0, 3]], [0]), ([[0.0, 0]] * 3, [0] * 3)]
     assert_close(sum(run(backend, spec, *part, normalizer=count).loss for part in parts), 1.282007)
+
+
+@pytest.mark.parametrize("spec", [dl.SupCon(), dl.NTXent()], ids=name_of)
+@pytest.mark.parametrize("labels", [[0, 1, 2], [4, 4, 4], [0]])
+def test_no_anchor_has_both_a_positive_and_a_negative(backend, spec, labels):
+    loss, grad, _ = run(backend, spec, np.eye(3)[: len(labels)] + 1, labels)
+    assert loss == 0
+    assert (grad == 0).all()
+
+
+def test_msssim_of_an_image_against_its_inverse(backend):
+    spec, image = (
+        dl.MSSSIM(scale_weights=[0.5, 0.5]),
+        np.random.default_rng(0).random((1, 1, 64, 64)),
+    )
+    loss, grad, _ = run(backend, spec, 1 - image, image)
+    assert spec(1 - image - 20 * grad, image) < loss - 1e-3
+
+
+def test_ctc_with_an_impossible_class_and_an_impossible_target(backend):
+    logits = np.zeros((2, 3, 3))
+    logits[..., 2] = -INF
+    spec = dl.CTC(zero_infinity=True, reduction="sum")
+    loss, grad, _ = run(backend, spec, logits, [[1, 9], [1, 1], [2, 9]], [2, 2, 2], [1, 2, 1])
+    assert_close(loss, -math.log(0.75))
+    assert_close(grad, [[[1 / 6, -1 / 6, 0], [0] * 3, [0] * 3]] * 2)
+    assert dl.CTC()(logits[:, :1], [[1, 1]], [2], [2]) == INF
+
+
+@pytest.mark.parametrize(
+    "spec", [dl.KLDivergence(), dl.Distillation(), dl.Sparsemax(), dl.MultiMargin()], ids=name_of
+)
+def test_other_class_losses_with_an_impossible_class(backend, spec):
+    logits = np.array([[0, 0.5, -INF]])
+    target = 2 * logits if isinstance(spec, dl.Distillation) else np.array([[0.25, 0.75, 0]])
+    expected = run("torch eager", spec, logits.clip(-900), target.clip(-900))
+    actual = run(backend, spec, logits, target)
+    assert_close(actual.loss, expected.loss)
+    assert_close(actual.grad, expected.grad)
+
+
+@pytest.mark.parametrize(
+    "spec", [dl.LogCosh(), dl.Charbonnier(), dl.SmoothL1(), dl.MAE()], ids=name_of
+)
+def test_robust_losses_of_huge_errors(backend, spec):
+    loss, grad, _ = run(backend, spec, [3e38, -3e38], [0.0, 0])
+    assert_close(loss, 3e38)
+    assert_close(grad, [0.5, -0.5])
+
+
+def test_log_cosh_of_a_tiny_error(backend):
+    assert_close(run(backend, dl.LogCosh(), [1e-5], [0.0]).loss, 5e-11)
+
+
+def test_lovasz_over_many_pixels_in_float32():
+    rng = np.random.default_rng(0)
+    p, t = rng.permutation(2**20) / 2**20, (rng.random(2**20) < 0.3) * 1.0
+    single, double = (
+        run("torch eager", dl.Lovasz(), p, t, dtype=d) for d in ("float32", "float64")
+    )
+    assert_close(single.grad, double.grad, 1e-4)
+
+
+def test_adaface_keeps_its_statistics_through_a_bad_batch():
+    spec, x = dl.AdaFace(embedding_dim=2, momentum=1), np.array([[3.0, 4], [0, 7], [INF, 0]])
+    state = spec.update(spec.init_state(), x, [0, 1, -100])
+    assert_close([state["norm_mean"], state["norm_std"]], [6, 2**0.5])
+    assert spec.update(state, x, [0, 1, 1]) == spec.update(state, x[:1], [0]) == state
+
+
+def test_an_ignored_label_reads_no_class(backend):
+    spec = dl.CrossEntropy(embedding_dim=1, n_classes=3, z_loss=0.1)
+    params = {"weight": np.ones((3, 1)), "bias": [-INF, 0, 0]}
+    assert np.isfinite(
+        run(backend, spec, [[1.0], [1]], [1, -100], params=params).grads["weight"]
+    ).all()
+
+
+def test_an_infinite_loss_of_weight_zero(backend):
+    logits, kept = [[0, 1, -INF], [0, 1, 2]], run(backend, dl.SoftmaxFocal(), [[0.0, 1, 2]], [0])
+    by_class = run(backend, dl.SoftmaxFocal(class_weights=[1, 1, 0]), logits, [2, 0])
+    by_sample = run(backend, dl.SoftmaxFocal(), logits, [2, 0], sample_weight=[0.0, 1])
+    for result in (by_class, by_sample):
+        assert_close(result.grad, np.r_[np.zeros((1, 3)), kept.grad])
+    assert run(backend, dl.MSE(), [1.0, 1], [INF, 0], sample_weight=[0.0, 1]).grad.tolist() == [
+        0,
+        2,
+    ]
+
+
+def test_one_channel_against_a_mask_with_no_channel_axis(backend):
+    x, t = np.full((2, 1, 4, 5), 9.0), np.zeros((2, 4, 5))
+    assert_close(run(backend, dl.Dice(activation="sigmoid"), x, t).loss, 1)
+
+
+def test_a_masked_entry_reaches_no_parameter_of_a_users_spec(backend):
+    class Gained(dl.Pointwise):
+        def parameters(self):
+            return {"gain": dl.Parameter.full((), 1.0)}
+
+        def formula(self, p, t):
+            return self.params["gain"] * (-t * dl.ops.log(p) - (1 - t) * dl.ops.log1p(-p))
+
+    result = run(
+        backend, Gained(), [0.5, NAN], [1.0, 0], mask=[True, False], params=Gained().init(0)
+    )
+    assert_close(result.grads["gain"], math.log(2))

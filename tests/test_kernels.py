@@ -59,6 +59,9 @@ def test_every_launch_compiles(capability, dtype, dim, unit):
     operands = Operands(matrix, matrix, vector, scale, bias, vector.int(), vector.int())
     Tiled(operands, compile_launch, tf32=False).logsumexp_and_odds()
     assert len(binaries) == 3
+    assert (
+        "st.global.v4" in binaries[1].asm["ptx"]
+    )  # the exponentials are stored 16 bytes at a time
     for binary in binaries:
         assert binary.asm["cubin"]
         assert binary.metadata.shared <= SHARED_MEMORY

@@ -188,3 +188,9 @@ def test_jax_strict_promotion_settings_do_not_reach_the_formulas():
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         value = SPEC(jnp.asarray(X), Y, params=SPEC.init(0))
     assert_close(value, SPEC(X, Y, params=SPEC.init(0)))
+
+
+def test_nnx_variables_serve_as_arrays():
+    loss = dl.nnx.Loss(dl.CrossEntropy(**HEAD), rngs=nnx.Rngs(0))
+    pure = nnx.grad(lambda params: loss.spec(X, Y, params=params))(nnx.state(loss, nnx.Param))
+    assert_close(pure["weight"][...], nnx.grad(lambda loss: loss(X, Y))(loss)["weight"][...])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import dualloss as dl
 from dualloss import tuning
-from tests.catalogue import VARIANTS
+from tests.catalogue import VARIANTS, with_reduction
 from tests.helpers import assert_close, run
 
 seeds = st.integers(0, 2**16)
@@ -77,7 +77,7 @@ def test_a_mask_selects_entries(seed, shape, gamma, alpha, fuse, dtype):
 @settings(max_examples=300)
 def test_masking_examples_is_leaving_them_out(seed, spec):
     rng = np.random.default_rng(seed)
-    spec, inputs, params = spec.replace(reduction="mean"), spec.examples(rng), spec.init(seed)
+    spec, inputs, params = with_reduction(spec, "mean"), spec.examples(rng), spec.init(seed)
     mask = rng.random(len(inputs[0])) < 0.7
     kept = spec(*(x[mask] for x in inputs), params=params)
     assert_close(spec(*inputs, params=params, mask=mask), kept, 1e-10)

@@ -11,12 +11,15 @@ import torch
 
 import dualloss as dl
 from dualloss import ops
-from tests.catalogue import CHECKED, HEAD, VARIANTS, name_of
+from dualloss.spec import Divergence
+from tests.catalogue import CHECKED, HEAD, VARIANTS, name_of, with_reduction
 from tests.helpers import assert_close, run
 
 RNG = np.random.default_rng
 X, Y = dl.CrossEntropy(**HEAD).examples(RNG(0))
-CLASSIFIERS = [spec for spec in VARIANTS if spec.takes_logits()]
+CLASSIFIERS = [
+    spec for spec in VARIANTS if spec.takes_logits() and not isinstance(spec, Divergence)
+]
 
 
 def test_a_spec_is_a_frozen_hashable_value():
@@ -61,7 +64,8 @@ def test_one_hot_targets_and_given_logits_change_nothing(spec):
     assert_close(actual.grad, expected.grad, 1e-10)
     logits = spec.get_logits(x, params=params)
     assert_close(spec(x, y, logits=logits, params=params), spec(x, y, params=params), 1e-10)
-    assert not np.allclose(spec(x, y, logits=logits / 2, params=params), spec(x, y, params=params))
+    if not isinstance(spec, dl.CenterLoss):  # it reads the centres themselves
+        assert not np.allclose(spec(x, y, logits / 2, params=params), spec(x, y, params=params))
 
 
 def test_a_mixed_target_gives_the_mixed_loss():
@@ -140,7 +144,7 @@ def test_terms_read_their_own_inputs_masks_and_counts():
 
 @pytest.mark.parametrize("spec", VARIANTS, ids=name_of)
 def test_count_is_the_denominator_of_the_mean(spec):
-    spec = spec.replace(reduction="mean")
+    spec = with_reduction(spec, "mean")
     inputs, params = spec.examples(RNG(0)), spec.init(0)
     size = len(inputs[0])
     options = {"mask": np.arange(size) != 1, "sample_weight": np.arange(1.0, size + 1)}
@@ -166,7 +170,7 @@ def test_count_tells_labels_from_one_hot_rows_or_asks():
     assert spec.count([[0, 2, -100], [1, 1, 1]]) == 5
     assert spec.count(one_hot * 1.0) == spec.count(one_hot, one_hot=True) == 2
     assert spec.count(one_hot, one_hot=False) == 6
-    for doubtful in (one_hot, [[0.0, 2, 1]]):
+    for doubtful in (one_hot, [[0.0, 2, 1]], [[0.0, 1], [0, 0]], [[0, 1], [0, 0]]):
         with pytest.raises(ValueError, match="one_hot="):
             spec.count(doubtful)
 
@@ -208,6 +212,33 @@ def test_build():
 
 Z, WITH_HEAD = np.zeros, dl.CrossEntropy(embedding_dim=4)
 ERRORS = [
+    (lambda: dl.Hinge()([1.0], [0]), "Hinge: target must be 1 or -1, got 0.0"),
+    (lambda: dl.GaussianNLL()(Z(2), Z(2), [1, -1]), "variance must be at least 0"),
+    (lambda: dl.GaussianNLL()(Z((2, 2)), Z((2, 2)), Z(2)), "variance must have the shape"),
+    (lambda: dl.PoissonNLL()([0.0], [-1]), "target must be at least 0"),
+    (lambda: dl.Distillation()(Z((2, 3)), [0, 1]), "targets must have a class axis"),
+    (lambda: dl.Distillation(class_weights=[1, 2]), "class_weights"),
+    (lambda: dl.GeneralizedDice(class_weights=[1, 2]), "class_weights"),
+    (lambda: dl.CTC()(Z((3, 1, 2)), [[0]], [3], [1]), "other than blank, got 0"),
+    (lambda: dl.CTC()(Z((3, 1, 2)), [[1]], [4], [1]), "input_lengths must be whole numbers"),
+    (lambda: dl.CTC()(Z((1, 3, 2)), [[1]], [3], [1]), "is batch_first right?"),
+    (lambda: dl.CTC()(Z((3, 1, 2)), [1, 1], [3], [1]), "sum to the targets' length"),
+    (lambda: dl.CORN().count([0, 1]), "n_classes must be set"),
+    (lambda: dl.InfoNCE()(Z((2, 3)), Z((4, 3))), "keys must have the shape of queries"),
+    (lambda: dl.SupCon()(Z((2, 2, 3)), [0, 1]), "[batch, dimension]"),
+    (lambda: dl.SupCon()(Z((2, 3)), [0, 0.5]), "labels must be whole numbers"),
+    (lambda: dl.Contrastive()(Z((1, 3)), Z((1, 3)), [-1]), "target must be 1 or 0"),
+    (lambda: dl.MSSSIM()(Z((1, 3, 64, 64)), Z((1, 3, 64, 64))), "needs 161 pixels"),
+    (lambda: dl.Perceptual()([Z((1, 2))] * 2, [Z((1, 2))]), "target must have the maps"),
+    (lambda: dl.Dice(activation="softmax")(Z((2, 1, 4)), Z((2, 4))), "a single class"),
+    (
+        lambda: dl.from_function(lambda a, b: ops.mean(a - b, -1))()(Z((3, 1)), Z(3)),
+        "not broadcast",
+    ),
+    (lambda: dl.Huber()(Z(2), Z(2), delta=np.float64(-1)), "above 0, got"),
+    (lambda: dl.MSE()(Z(2), Z(2), mask={"a": Z(2)}), "mask must be one array"),
+    (lambda: WITH_HEAD(Z((1, 4)), [0], params=Z((2, 4))), "params must be a dict"),
+    (lambda: (dl.MSE() + dl.MAE())(Z(2), Z(2), normalizer={"MSE": 2}), "an entry for MAE"),
     (lambda: dl.Huber(delta=0), "Huber: delta must be a number above 0, got 0"),
     (lambda: dl.Huber(delta=float("nan")), "got nan"),
     (lambda: dl.MSE(reduction="avg"), "'mean' or 'sum' or 'none', got 'avg'"),

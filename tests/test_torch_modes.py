@@ -91,6 +91,8 @@ SPECS = [
     dl.ArcFace(**HEAD, scale=4, class_weights=[1, 2, 3, 4, 5]),
     dl.CrossEntropy(**HEAD, reduction="none"),
     dl.SSIM(window_size=3),
+    dl.NTXent(),
+    dl.CTC(zero_infinity=True),
 ]
 
 
@@ -105,9 +107,9 @@ def prepared(spec, dtype=torch.float64):
 @pytest.mark.parametrize("fuse", ["never", "always"])
 def test_modes(spec, mode, fuse):
     def outcome(**settings):
-        loss, x, y = prepared(spec)
+        loss, x, *rest = prepared(spec)
         with tuning.override(inductor=False, **settings):
-            return mode(lambda x: loss(x, y), x)
+            return mode(lambda x: loss(x, *rest), x)
 
     assert_close(outcome(fuse=fuse, block_columns=2), outcome(fuse="never"), 1e-10)
 
@@ -196,11 +198,11 @@ def test_a_scheduled_field_does_not_recompile():
 
 @pytest.mark.parametrize("spec", SPECS, ids=name_of)
 def test_export(spec):
-    loss, x, y = prepared(spec)
+    loss, x, *rest = prepared(spec)
     with tuning.override(fuse="always", block_columns=2):
-        program = torch.export.export(loss, (x.detach(), y))
+        program = torch.export.export(loss, (x.detach(), *rest))
     assert "dualloss" not in str(program.graph)
-    assert_close(program.module()(x.detach() / 2, y), loss(x / 2, y), 1e-10)
+    assert_close(program.module()(x.detach() / 2, *rest), loss(x / 2, *rest), 1e-10)
 
 
 @pytest.mark.parametrize(
@@ -227,3 +229,13 @@ def test_operators_between_lazy_logits_and_tensors_compile():
     assert_close(
         torch.compile(dl.torch.Loss(Moved()), fullgraph=True, backend="eager")(x, y), expected
     )
+
+
+def test_export_with_any_batch_size():
+    loss, batch = (
+        dl.torch.Loss(dl.ArcFace(embedding_dim=4, n_classes=100)),
+        torch.export.Dim("batch"),
+    )
+    x, y = torch.randn(2000, 4), torch.randint(100, (2000,))
+    program = torch.export.export(loss, (x[:5], y[:5]), dynamic_shapes=(({0: batch},) * 2,))
+    assert_close(program.module()(x, y), loss(x, y))

@@ -79,11 +79,11 @@ class DropIn(Loss):
             embeddings, targets, logits=None if self._scales() else logits, **options
         )
 
-    def get_logits(self, embeddings: Any) -> Any:
+    def get_logits(self, embeddings: Any, **options: Any) -> Any:
         if not self._scales():
-            return super().get_logits(embeddings)
+            return super().get_logits(embeddings, **options)
         scaled = self.spec.replace(score_rule="scaled_all")
-        return scaled.get_score(embeddings, params=self.get_params())
+        return scaled.get_score(embeddings, params=self.get_params(), **options)
 
     def _scales(self) -> bool:
         return self.conventions is not None and self.spec.score_rule.startswith("scaled")

@@ -7,13 +7,20 @@ from dualloss.engine import tree
 from dualloss.engine.job import Context, Job
 from dualloss.ops.dispatch import framework_of
 
-__all__ = ["Context", "is_compiling", "run"]
+__all__ = ["Context", "is_compiling", "run", "tree"]
 
 
-def run(spec: Any, method: str, arguments: dict[str, Any], *options: Any) -> Any:
+def run(
+    spec: Any,
+    method: str,
+    arguments: dict[str, Any],
+    *options: Any,
+    over: Any = None,
+    classes_over: Any = None,
+) -> Any:
     """`spec.method(arguments, context, *options)`, on arrays of one framework."""
     leaves: list[Any] = []
-    job = Job(spec, method, tree.flatten(arguments, leaves), options)
+    job = Job(spec, method, tree.flatten(arguments, leaves), options, over, classes_over)
     frameworks = [framework_of(leaf) for leaf in leaves]
     if "torch" in frameworks:
         if "jax" in frameworks:
@@ -29,6 +36,10 @@ def run(spec: Any, method: str, arguments: dict[str, Any], *options: Any) -> Any
         import dualloss.engine.jax_runner as jax_runner
 
         return jax_runner.run(job, leaves)
+    if over is not None or classes_over is not None:
+        raise TypeError(
+            f"{type(spec).__name__}: numpy arrays live on one device, and take no over="
+        )
     import numpy as np
 
     arrays = [job.as_numpy(leaves, index) for index in range(len(leaves))]

@@ -6,40 +6,54 @@ import jax
 import jax.numpy as jnp
 
 from dualloss import tuning
+from dualloss.engine import jax_sharded
 from dualloss.engine.job import Context, Job
 from dualloss.ops.dispatch import Array, is_number
+from dualloss.ops.jax_groups import MeshAxis
 
 
 def run(job: Job, leaves: list[Any]) -> Any:
+    leaves = [x.__jax_array__() if hasattr(type(x), "__jax_array__") else x for x in leaves]
     leaves = [
         leaf if isinstance(leaf, jax.Array) or is_number(leaf) else job.as_numpy(leaves, index)
         for index, leaf in enumerate(leaves)
     ]
     evaluate = _evaluate if tuning.fuse_mode() == "never" else _evaluate_jitted
-    result, ok = evaluate(job, tuning.current, leaves)
+    shardings = jax_sharded.shardings_of(leaves)
+    result, ok = evaluate(job, tuning.current, shardings, leaves)
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in (ok, *leaves))
     if ok is not None and not traced and _on_cpu(ok) and not ok:
+        if shardings is not None:
+            raise ValueError(f"{type(job.spec).__name__}: a label or a probability is out of range")
         job.evaluate([jnp.asarray(leaf) for leaf in leaves], Context(raises=True))
     return result
 
 
-def _evaluate(job: Job, settings: tuning.Tuning, leaves: list[Any]) -> tuple[Any, Array | None]:
-    """`settings` is here for the cache of `jit`, which must tell them apart."""
+def _evaluate(job: Job, settings: tuning.Tuning, shardings: Any, leaves: list[Any]) -> Any:
+    """The result, and whether every check passed. `settings` is here for the cache of `jit`."""
+    # The formulas broadcast and promote on purpose, whatever the user's code is held to.
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        arrays = [jnp.asarray(leaf) for leaf in leaves]
+        return jax_sharded.partitioned(_on_each_device, job, shardings, arrays)
 
+
+def _on_each_device(job: Job, arrays: list[Array]) -> Any:
     def checked(arrays: list[Array]) -> tuple[Any, Array | None]:
-        context = Context()
-        return context.poison(job.evaluate(arrays, context)), context.ok
+        groups = [None if name is None else MeshAxis(name) for name in (job.over, job.classes_over)]
+        context = Context(None, False, *groups)
+        result = job.evaluate(arrays, context)
+        if context.ok is not None and job.over is not None:
+            context.ok = context.group.sum((~context.ok).astype(jnp.int32)) == 0
+        return context.poison(result), context.ok
 
     if job.method == "_loss" and job.spec.is_elementwise() and jax.default_backend() == "cpu":
         # XLA's CPU backend writes out whatever the value and the gradient share. Computing it
         # twice is quicker.
-        checked = jax.checkpoint(checked)
-    # The formulas broadcast and promote on purpose, whatever the user's code is held to.
-    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-        return checked([jnp.asarray(leaf) for leaf in leaves])
+        return jax.checkpoint(checked)(arrays)
+    return checked(arrays)
 
 
-_evaluate_jitted = jax.jit(_evaluate, static_argnums=(0, 1))
+_evaluate_jitted = jax.jit(_evaluate, static_argnums=(0, 1, 2))
 
 
 def _on_cpu(array: Array) -> bool:

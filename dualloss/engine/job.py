@@ -6,12 +6,23 @@ from typing import Any, NamedTuple
 from dualloss import ops
 from dualloss.engine import tree
 from dualloss.ops import Array
+from dualloss.ops.groups import Group
 
 
 class Context:
     """What one evaluation takes from its framework, and the verdict on its inputs' values."""
 
-    def __init__(self, autocast: str | None = None, raises: bool = False) -> None:
+    def __init__(
+        self,
+        autocast: str | None = None,
+        raises: bool = False,
+        group: Any = None,
+        classes: Any = None,
+    ) -> None:
+        self.classes = Group() if classes is None else classes
+        """The devices that share a head's classes."""
+        self.group = Group() if group is None else group
+        """The devices that share the batch."""
         self.autocast = autocast
         """The half-precision dtype that autocast asks for, if any."""
         self.raises = raises
@@ -19,11 +30,13 @@ class Context:
         self.ok: Array | None = None
         self.requirements: list[str] = []
 
-    def require(self, valid: Array, values: Array, requirement: str) -> None:
+    def require(self, valid: Array, values: Array | None, requirement: str) -> None:
         """Demand that `valid` holds at each of `values`."""
         ok = ops.all(valid)
         if self.raises:
-            if not ok:
+            if not ok and values is None:
+                raise ValueError(requirement)
+            if not ok and values is not None:
                 culprit = values.reshape(-1)[~valid.reshape(-1)][0].item()
                 raise ValueError(f"{requirement}, got {culprit!r}")
             return
@@ -42,6 +55,10 @@ class Job(NamedTuple):
     method: str
     structure: tree.Structure
     options: tuple[Any, ...]
+    over: Any = None
+    """The process group or mesh axis that shares the batch."""
+    classes_over: Any = None
+    """The one that shares a head's classes."""
 
     def evaluate(self, leaves: Sequence[Array], context: Context) -> Any:
         arguments = tree.unflatten(self.structure, leaves)

@@ -1,6 +1,8 @@
 """Decides when a torch graph has earned its compilation, and keeps the compiled kernels."""
 
 import functools
+import math
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from dualloss import tuning
 from dualloss.engine.torch_kernel import Kernel
+from dualloss.ops import torch_modes
 
 __all__ = ["Kernel", "kernels_for"]
 
@@ -21,10 +24,11 @@ _SECONDS_PER_ELEMENT = {"cpu": 1e-9, "cuda": 1e-11}
 _SECONDS_BEFORE_COMPILING = 1.0
 _MOST_KERNELS = 16
 _MOST_SHAPES = 4096
+_TRACING = threading.RLock()  # torch's tracer patches global state
 
 
 def kernels_for(stage: Any, task: Any, needed: Any, tensors: Sequence[Tensor]) -> "Kernels":
-    kinds = tuple([(tensor.dtype, tensor.ndim) for tensor in tensors])
+    kinds = tuple([(tensor.dtype, tensor.ndim, tensor.device) for tensor in tensors])
     # Generated code bakes in the thread count.
     return _kernels(stage, task, needed, kinds, tensors[0].device, torch.get_num_threads())
 
@@ -92,7 +96,11 @@ class Kernels:
 
     def _compile(self, tensors: Sequence[Tensor], always: bool) -> Kernel | None:
         try:
-            kernel = Kernel(self.function, tensors, self.varying)
+            with _TRACING:
+                kernel = Kernel(self.function, tensors, self.varying)
+        except torch_modes.StaysEager:
+            self.eager_seconds = -math.inf
+            return None
         except Exception as error:
             with torch.no_grad():
                 self.function(tensors)  # a fault in the input is raised here, in its own words

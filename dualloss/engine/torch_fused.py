@@ -75,6 +75,8 @@ def run(task: Task, tensors: list[Tensor]) -> Any:
     recording = torch.is_grad_enabled()
     needed = tuple([recording and tensor.requires_grad for tensor in tensors])
     trains = True in needed
+    if trains and any([tensor.is_inference() for tensor in tensors]):
+        return task.plain(tensors)  # they cannot be saved for a replay
     # Checkpointing must see the same tensors saved in both of its runs, and be able to drop them.
     hooked = trains and torch_modes.saved_tensors_are_hooked()
     one_pass = (
@@ -91,13 +93,30 @@ def run(task: Task, tensors: list[Tensor]) -> Any:
     if kernel is not None and trains and not one_pass and kernel.has_primitive and not hooked:
         kernel = None  # a second pass would repeat the head's matrix product
     if kernel is None and not hooked:
-        return kernels.run_eagerly(task.plain, tensors)
+        value = kernels.run_eagerly(task.plain, tensors)
+        if trains and not one_pass and value.requires_grad:
+            _forbid_changes(value, tensors)
+        return value
     if trains:
         return _Fused.apply((task, needed, kernel, kernels), *tensors)  # type: ignore[no-untyped-call]
     assert kernel is not None
     value, ok = kernel(tensors)
     task.raise_unless(ok, tensors)
     return value
+
+
+def _forbid_changes(value: Tensor, tensors: Sequence[Tensor]) -> None:
+    """A second pass reads the inputs again. What would break it later must break the first step."""
+    # `detach` shares the version counter; emptying `data` lets go of the memory.
+    watched = [(tensor.detach(), tensor._version) for tensor in tensors]
+    for alias, _ in watched:
+        alias.data = alias.new_empty(0)
+
+    def check(upstream: Tensor) -> None:
+        if any(alias._version != version for alias, version in watched):
+            raise RuntimeError("an input of the loss was changed in place before the backward pass")
+
+    value.register_hook(check)
 
 
 class _Fused(torch.autograd.Function):

@@ -39,14 +39,24 @@ def _as_tensor(job: Job, leaves: list[Any], index: int, device: torch.device) ->
 
 
 def _run(job: Job, tensors: list[Tensor], autocast: str | None) -> Any:
-    eager = torch_modes.is_eager(tensors[0]) and not any(map(torch_modes.is_wrapper, tensors))
-    if not eager:
-        context = Context(autocast)
-        result = job.evaluate(tensors, context)
-        if context.ok is not None and not torch_modes.in_func_transform():
-            torch_modes.assert_on_device(context.ok, "; ".join(context.requirements))
-        return context.poison(result)
-    task = torch_fused.Task(job, autocast, tuning.current)
-    if job.method == "_update" or tuning.fuse_mode() == "never":
-        return task.plain(tensors)
-    return torch_fused.run(task, tensors)
+    wrapped = any([torch_modes.is_wrapper(tensor) for tensor in tensors])
+    groups: list[Any] = []
+    if job.over is not None or job.classes_over is not None or (wrapped and _has_mesh(tensors)):
+        import dualloss.engine.torch_sharded as torch_sharded
+
+        tensors, *groups = torch_sharded.localise(job, tensors)
+    elif not wrapped and torch_modes.is_eager(tensors[0]):
+        task = torch_fused.Task(job, autocast, tuning.current)
+        if job.method == "_update" or tuning.fuse_mode() == "never":
+            return task.plain(tensors)
+        return torch_fused.run(task, tensors)
+    raises = bool(groups) and tensors[0].is_cpu and torch_modes.is_eager(tensors[0])
+    context = Context(autocast, raises, *groups)
+    result = job.evaluate(tensors, context)
+    if context.ok is not None and not torch_modes.in_func_transform():
+        torch_modes.assert_on_device(context.ok, "; ".join(context.requirements))
+    return context.poison(result)
+
+
+def _has_mesh(tensors: list[Tensor]) -> bool:
+    return any([hasattr(tensor, "device_mesh") for tensor in tensors])

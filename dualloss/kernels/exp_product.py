@@ -17,7 +17,7 @@ def exp_product(
     STALE,
     n_rows,
     n_columns,
-    odds_width,
+    odds_lines,
     ALIASED_ODDS,
     ODDS,
     MAXIMA,
@@ -36,9 +36,9 @@ def exp_product(
     """One tile of z = row_scale × (column_scale × rows·weightᵀ + bias), less the ids that match.
 
     MAXIMA and SUMS, [column tiles, rows], get the tile's max z and Σ exp(z − max z), whatever
-    SHIFT is. ODDS, [rows, odds_width], gets exp(z − SHIFT) × column_scale. With ONLY_STALE, a tile
-    with no STALE row does nothing. ALIASED_ODDS is unused: jax-triton 0.3 passes a buffer twice
-    if it is updated in place.
+    SHIFT is. ODDS, [rows, 64 × odds_lines], gets exp(z − SHIFT) × column_scale. With ONLY_STALE,
+    a tile with no STALE row does nothing. ALIASED_ODDS is unused: jax-triton 0.3 passes a buffer
+    twice if it is updated in place.
     """
     LOG2E: tl.constexpr = 1.4426950408889634
     LOWEST: tl.constexpr = -3.4028234663852886e38
@@ -94,5 +94,6 @@ def exp_product(
     if WRITE_ODDS:
         if HAS_COLUMN_SCALE:
             odds *= column_scale
+        odds_width = 64 * odds_lines  # so that the compiler knows the stores to be aligned
         inside = (rows < n_rows)[:, None] & (columns < odds_width)[None, :]
         tl.store(ODDS + row[:, None] * odds_width + columns[None, :], odds, inside)

@@ -1,28 +1,108 @@
 """The catalogue: a module for each family, with maths only."""
 
-from dualloss.losses.classes import CrossEntropy, FocalLoss, SoftmaxFocal
-from dualloss.losses.images import SSIM
-from dualloss.losses.margins import AMSoftmax, ArcFace, ASoftmax, OCSoftmax
-from dualloss.losses.ordinal import EarthMover
-from dualloss.losses.overlap import Dice, IoU, SoftF1
-from dualloss.losses.pointwise import BCE, MAE, MSE, Huber, SigmoidFocal
+from dualloss.losses.classes import (
+    CTC,
+    CrossEntropy,
+    Distillation,
+    FocalLoss,
+    KLDivergence,
+    MultiMargin,
+    Poly1,
+    SoftmaxFocal,
+    Sparsemax,
+)
+from dualloss.losses.images import MSSSIM, SSIM, Perceptual
+from dualloss.losses.margins import (
+    AdaFace,
+    AMSoftmax,
+    ArcFace,
+    ASoftmax,
+    CenterLoss,
+    OCSoftmax,
+    ProxyAnchor,
+    SubCenterArcFace,
+)
+from dualloss.losses.ordinal import CORAL, CORN, EarthMover
+from dualloss.losses.overlap import Dice, GeneralizedDice, IoU, Lovasz, SoftF1, Tversky
+from dualloss.losses.pairs import (
+    CLIP,
+    Contrastive,
+    CosineEmbedding,
+    InfoNCE,
+    MultiSimilarity,
+    NTXent,
+    SigLIP,
+    SupCon,
+    Triplet,
+)
+from dualloss.losses.pointwise import (
+    BCE,
+    MAE,
+    MSE,
+    Charbonnier,
+    GaussianNLL,
+    Hinge,
+    Huber,
+    LogCosh,
+    MarginRanking,
+    PoissonNLL,
+    Quantile,
+    SigmoidFocal,
+    SmoothL1,
+    SoftMargin,
+)
 
 __all__ = [
     "BCE",
+    "CLIP",
+    "CORAL",
+    "CORN",
+    "CTC",
     "MAE",
     "MSE",
+    "MSSSIM",
     "SSIM",
     "AMSoftmax",
     "ASoftmax",
+    "AdaFace",
     "ArcFace",
+    "CenterLoss",
+    "Charbonnier",
+    "Contrastive",
+    "CosineEmbedding",
     "CrossEntropy",
     "Dice",
+    "Distillation",
     "EarthMover",
     "FocalLoss",
+    "GaussianNLL",
+    "GeneralizedDice",
+    "Hinge",
     "Huber",
+    "InfoNCE",
     "IoU",
+    "KLDivergence",
+    "LogCosh",
+    "Lovasz",
+    "MarginRanking",
+    "MultiMargin",
+    "MultiSimilarity",
+    "NTXent",
     "OCSoftmax",
+    "Perceptual",
+    "PoissonNLL",
+    "Poly1",
+    "ProxyAnchor",
+    "Quantile",
+    "SigLIP",
     "SigmoidFocal",
+    "SmoothL1",
     "SoftF1",
+    "SoftMargin",
     "SoftmaxFocal",
+    "Sparsemax",
+    "SubCenterArcFace",
+    "SupCon",
+    "Triplet",
+    "Tversky",
 ]

@@ -1,11 +1,21 @@
 """Losses on class logits. Each gets a linear head when `embedding_dim` is set."""
 
-from typing import ClassVar
+import math
+from typing import ClassVar, Literal
 
 from dualloss import ops
 from dualloss.ops import Array
+from dualloss.ops.alignments import IMPOSSIBLE, log_alignments
 from dualloss.registry import register_loss
-from dualloss.spec import Classifier, Fraction, Logits, NonNegative
+from dualloss.spec import (
+    Classifier,
+    Divergence,
+    Fraction,
+    Logits,
+    NonNegative,
+    Positive,
+    Transcription,
+)
 
 
 @register_loss("CrossEntropy")
@@ -77,3 +87,159 @@ class FocalLoss(SoftmaxFocal):
     """
 
     alpha: NonNegative | tuple[NonNegative, ...] = 0.25
+
+
+@register_loss("Poly1")
+class Poly1(Classifier):
+    """Cross-entropy with the first term of its series in 1 − p adjusted.
+
+        loss = −log p + epsilon · (1 − p),   p the target's softmax probability
+
+    Shapes: as `CrossEntropy`.
+
+    Paper: Leng et al., PolyLoss, 2022.
+
+    >>> print(f"{Poly1()([[0.0, 0.0]], [0]):.4f}")
+    1.6931
+    """
+
+    epsilon: float = 2.0
+
+    def formula(self, logits: Logits) -> Array:
+        return logits.cross_entropy() + self.epsilon * logits.miss_probability()
+
+
+@register_loss("MultiMargin")
+class MultiMargin(Classifier):
+    """The hinge loss for many classes.
+
+        loss = Σ over the other classes of max(0, margin − target's logit + logit)^p / n_classes
+
+    Shapes: as `CrossEntropy`.
+
+    Paper: Weston and Watkins, Support Vector Machines for Multi-Class Pattern Recognition, 1999.
+
+    >>> print(MultiMargin()([[1.0, 3.0]], [0]))
+    1.5
+    """
+
+    margin: float = 1.0
+    p: Literal[1, 2] = 1
+
+    def formula(self, logits: Logits) -> Array:
+        shortfall = self.margin - logits.target[..., None] + logits.matrix
+        is_target = ops.one_hot(logits.labels, logits.n_classes)
+        return ops.mean(ops.relu(ops.where(is_target, -1.0, shortfall)) ** self.p, -1)
+
+
+@register_loss("Sparsemax")
+class Sparsemax(Classifier):
+    """The loss whose prediction, the logits' projection onto the simplex, has exact zeros.
+
+        loss = ‖p − t‖² / 2 + Σ t · max(0, τ − z),   p = max(0, z − τ) with τ such that Σp = 1
+
+    Shapes: as `CrossEntropy`.
+
+    Paper: Martins and Astudillo, From Softmax to Sparsemax, 2016.
+
+    >>> print(Sparsemax()([[0.0, 0.0], [3.0, 0.0]], [0, 0]))
+    0.125
+    """
+
+    def formula(self, logits: Logits) -> Array:
+        z, t = logits.matrix, logits.distribution
+        z = z - ops.max(ops.stop_gradient(z), -1, keepdims=True)
+        ranked = ops.stop_gradient(ops.take_along(z, ops.argsort(-z)))
+        sizes = ops.cast_like(ops.arange(logits.n_classes, z) + 1, z)
+        support = ops.stop_gradient(z) > ops.max(
+            (ops.cumsum(ranked) - 1) / sizes, -1, keepdims=True
+        )
+        size = ops.sum(ops.cast_like(support, z), -1, keepdims=True)
+        excess = z - (ops.sum(ops.where(support, z, 0.0), -1, keepdims=True) - 1) / size
+        p, deficit = ops.where(support, excess, 0.0), ops.where(support, 0.0, -excess)
+        return ops.sum((p - t) ** 2 / 2 + ops.weigh(t, deficit), -1)
+
+
+@register_loss("KLDivergence")
+class KLDivergence(Divergence):
+    """The Kullback–Leibler divergence of the softmax from a target distribution.
+
+        loss = t · (log t − log softmax(z)), for each class
+
+    Shapes: logits or log-probabilities, and like-shaped probabilities (their logarithms with
+    `log_target`) or labels. As in torch, "mean" averages over the classes too, and "batchmean"
+    gives the divergence itself.
+
+    >>> print(f"{KLDivergence(reduction='batchmean')([[0.0, 0.0]], [[0.9, 0.1]]):.4f}")
+    0.3681
+    """
+
+    reduction: Literal["mean", "batchmean", "sum", "none"] = "mean"  # type: ignore[assignment]
+    log_target: bool = False
+
+    reduces_entries: ClassVar[bool] = True
+
+    def takes_probabilities(self) -> bool:
+        return not self.log_target
+
+    def formula(self, logits: Array, target: Array) -> Array:
+        if self.log_target:
+            return _divergence_terms(logits, ops.exp(target), target)
+        return _divergence_terms(logits, target, ops.log(ops.where(target == 0, 1.0, target)))
+
+
+def _divergence_terms(logits: Array, t: Array, log_t: Array) -> Array:
+    return t * ops.where(t == 0, 0.0, log_t) - ops.weigh(t, ops.log_softmax(logits))
+
+
+@register_loss("Distillation")
+class Distillation(Divergence):
+    """Teaches a student a teacher's softened distribution. The teacher gets no gradient.
+
+        loss = temperature² · KL(softmax(teacher / temperature) ‖ softmax(student / temperature))
+
+    Shapes: the student's logits or embeddings, and the teacher's logits. For the true labels, add
+    a `CrossEntropy` term.
+
+    Paper: Hinton, Vinyals and Dean, Distilling the Knowledge in a Neural Network, 2015.
+
+    >>> print(f"{Distillation()([[0.0, 0.0]], [[2.0, 0.0]]):.4f}")
+    0.4438
+    """
+
+    temperature: Positive = 2.0
+
+    ignore_index: ClassVar[None] = None  # type: ignore[misc]
+
+    def takes_probabilities(self) -> bool:
+        return False
+
+    def formula(self, student: Array, teacher: Array) -> Array:
+        student, teacher = [
+            ops.scale_logits(z, 1 / self.temperature) for z in (student, ops.stop_gradient(teacher))
+        ]
+        log_t = ops.log_softmax(teacher)
+        return self.temperature**2 * _divergence_terms(student, ops.exp(log_t), log_t)
+
+
+@register_loss("CTC")
+class CTC(Transcription):
+    """Connectionist temporal classification: a transcript with no alignment to its frames.
+
+        loss = −log Σ over the alignments of the product of their frames' softmax probabilities
+
+    Shapes: logits [time, batch, classes], or `batch_first`; targets [batch, longest], or all joined
+    in one vector; both lengths [batch]. "mean" divides each loss by its target's length. A target
+    that cannot fit its frames gives ∞, or 0 with `zero_infinity`, and no gradient.
+
+    Paper: Graves et al., Connectionist Temporal Classification, 2006.
+
+    >>> print(f"{CTC()([[[0.0, 0.0]], [[0.0, 0.0]]], [[1]], [2], [1]):.4f}")
+    0.2877
+    """
+
+    zero_infinity: bool = False
+
+    def formula(self, logits: Array, labels: Array, frames: Array, lengths: Array) -> Array:
+        log_p = log_alignments(logits, labels, frames, lengths, self.blank)
+        return ops.where(log_p < IMPOSSIBLE / 2, 0.0 if self.zero_infinity else math.inf, -log_p)

@@ -1,8 +1,9 @@
 """Losses on the structure of images."""
 
+from dualloss import ops
 from dualloss.ops import Array
 from dualloss.registry import register_loss
-from dualloss.spec import Image, Positive, Window
+from dualloss.spec import Features, Image, NonNegative, Positive, Window
 
 
 @register_loss("SSIM")
@@ -43,3 +44,65 @@ class SSIM(Image):
         luminance = 2 * mean_gap**2 / (mean_sum**2 + mean_gap**2 + 2 * c1)
         structure = 2 * variance_gap / (variance_sum + variance_gap + 2 * c2)
         return luminance, structure
+
+
+@register_loss("MSSSIM")
+class MSSSIM(SSIM):
+    """One minus the structural similarity over several scales, each half the size of the last.
+
+        loss = 1 − Π mⱼ^wⱼ,   mⱼ the mean of SSIM's second factor; at the last scale, of both
+
+    Shapes: as `SSIM`, with sides over (window_size − 1) · 2^(scales − 1). There is a scale for each
+    of `scale_weights`. A negative mⱼ would end all gradient, so it adds wⱼ·|mⱼ| to the loss.
+
+    Paper: Wang, Simoncelli and Bovik, Multiscale Structural Similarity for Image Quality
+    Assessment, 2003.
+
+    >>> import numpy as np
+    >>> spec = MSSSIM(scale_weights=[0.5, 0.5])
+    >>> print(f"{spec(np.full((1, 3, 32, 32), 0.5), np.ones((1, 3, 32, 32))):.4f}")
+    0.1056
+    """
+
+    scale_weights: tuple[NonNegative, ...] = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
+
+    def smallest_side(self) -> int:
+        return (self.window_size - 1) * int(2 ** (len(self.scale_weights) - 1)) + 1
+
+    def counted_channels(self, window: Window) -> Array | None:
+        for _ in self.scale_weights[1:]:
+            window = window.halved()
+        return window.counted_channels()
+
+    def formula(self, x: Array, y: Array, window: Window) -> Array:
+        similarity, inversion = 1.0, 0.0
+        for scale, weight in enumerate(self.scale_weights, 1):
+            if scale == len(self.scale_weights):
+                mean = 1 - super().formula(x, y, window)
+            else:
+                mean = 1 - window.average(self.dissimilarities(x, y, window)[1])
+                x, y, window = window.halve(x), window.halve(y), window.halved()
+            similarity = similarity * ops.power(ops.relu(mean), weight)
+            inversion = inversion + weight * ops.relu(-mean)
+        return 1 - similarity + inversion
+
+
+@register_loss("Perceptual")
+class Perceptual(Features):
+    """The squared distance between two images' feature maps, from a network that you run.
+
+        loss = Σ over the maps of layer_weight · mean((prediction − target)²)
+
+    Shapes: two like lists or dicts of maps [batch, ...], or two single maps.
+
+    Paper: Johnson, Alahi and Fei-Fei, Perceptual Losses for Real-Time Style Transfer and
+    Super-Resolution, 2016.
+
+    >>> import numpy as np
+    >>> maps = [np.ones((2, 8, 4, 4)), np.ones((2, 16))]
+    >>> print(Perceptual(layer_weights=[1, 0.5])(maps, [3 * x for x in maps]))
+    6.0
+    """
+
+    def formula(self, prediction: Array, target: Array) -> Array:
+        return (prediction - target) ** 2

@@ -6,7 +6,20 @@ from typing import Annotated, ClassVar
 from dualloss import ops
 from dualloss.ops import Array
 from dualloss.registry import register_loss
-from dualloss.spec import Call, CosineClassifier, Logits, NonNegative, Positive, Range, heads
+from dualloss.spec import (
+    Call,
+    Classifier,
+    CosineClassifier,
+    Count,
+    Fraction,
+    Logits,
+    Members,
+    NonNegative,
+    Positive,
+    Proxies,
+    Range,
+    heads,
+)
 
 Aliases = dict[str, str | None]
 Radians = Annotated[float, Range("of radians, in [0, π]", 0, math.pi)]
@@ -167,3 +180,126 @@ class OCSoftmax(CosineClassifier):
         c = cos.column(0)
         shortfall = ops.where(cos.labels == self.bonafide_label, self.m_real - c, c - self.m_fake)
         return ops.softplus(self.alpha * shortfall)
+
+
+@register_loss("SubCenterArcFace")
+class SubCenterArcFace(ArcFace):
+    """`ArcFace` with several centres a class, so that mislabelled examples gather at their own.
+
+        loss = ArcFace's, with each class's cosine the largest over its centres
+
+    Shapes: as `AMSoftmax`. The weight has `sub_centers` rows in a run for each class.
+
+    Paper: Deng et al., Sub-center ArcFace, 2020.
+
+    >>> spec = SubCenterArcFace(embedding_dim=2, sub_centers=2)
+    >>> weight = [[1.0, 0.0], [-1.0, 0.0], [0.0, -1.0], [0.0, 1.0]]
+    >>> print(f"{spec([[4.0, 3.0]], [0], params={'weight': weight}):.4f}")
+    11.8777
+    """
+
+    sub_centers: Count = 3
+
+    def head(self) -> heads.Head:
+        return heads.Cosine(self.embedding_dim, self.n_classes, self.sub_centers)
+
+
+@register_loss("AdaFace")
+class AdaFace(CosineClassifier):
+    """A margin that adapts to image quality, for which the embedding's length stands.
+
+        loss = cross-entropy over scale · cos,
+        the target's being scale · (cos(θ − margin · q) − margin · (1 + q))
+        q = clip(h · (‖x‖ − norm_mean) / norm_std, −1, 1), with no gradient
+
+    Shapes: as `AMSoftmax`. The state holds running statistics of the counted lengths. A batch with
+    fewer than two of them, or with one that is not finite, leaves it as it is.
+
+    Paper: Kim, Jain and Liu, AdaFace: Quality Adaptive Margin for Face Recognition, 2022.
+
+    >>> weight = [[1.0, 0.0], [0.0, 1.0]]
+    >>> print(f"{AdaFace(embedding_dim=2)([[16.0, 12.0]], [0], params={'weight': weight}):.4f}")
+    12.8000
+    """
+
+    margin: NonNegative = 0.4
+    scale: Positive = 64.0
+    h: NonNegative = 0.333
+    momentum: Fraction = 0.01
+
+    def state_variables(self) -> dict[str, float]:
+        return {"norm_mean": 20.0, "norm_std": 100.0}
+
+    def next_state(self, call: Call) -> dict[str, Array]:
+        embeddings = ops.moveaxis(call.floating(call.inputs[0]), self.class_axis_of(call), -1)
+        mean, std = call.moments(self._lengths(embeddings), self.read_targets(call).counted)
+        usable = ops.abs(std) < math.inf
+        return {
+            name: self.state[name] + self.momentum * ops.where(usable, x - self.state[name], 0.0)
+            for name, x in (("norm_mean", mean), ("norm_std", std))
+        }
+
+    def scaled(self, cos: Logits) -> Logits:
+        return self.scale * cos
+
+    def formula(self, cos: Logits) -> Array:
+        spread = (self._lengths(cos.embeddings) - self.state["norm_mean"]) / (
+            self.state["norm_std"] + 1e-3
+        )
+        quality = ops.clip(self.h * spread, -1.0, 1.0)
+        theta = ops.arctan2(cos.target_sine, cos.target)
+        widened = ops.cos(ops.clip(theta - self.margin * quality, 1e-3, math.pi - 1e-3))
+        return self.scaled(cos.with_target(widened - self.margin * (1 + quality))).cross_entropy()
+
+    def _lengths(self, embeddings: Array) -> Array:
+        lengths = ops.stop_gradient(ops.norm(embeddings))
+        return ops.where(ops.isinf(lengths), math.nan, ops.clip(lengths, 1e-3, 100.0))
+
+
+@register_loss("CenterLoss")
+class CenterLoss(Classifier):
+    """Draws embeddings to a learned centre of their class. Add it to a classifier's loss.
+
+        loss = ‖x − c‖² / 2,   c the centre of the target class
+
+    Shapes: as `AMSoftmax`. The logits, x·c − ‖c‖²/2, are largest for the nearest centre.
+
+    Paper: Wen et al., A Discriminative Feature Learning Approach for Deep Face Recognition, 2016.
+
+    >>> print(CenterLoss(embedding_dim=1)([[3.0]], [0], params={"weight": [[1.0], [5.0]]}))
+    2.0
+    """
+
+    use_bias: ClassVar[bool] = False  # type: ignore[misc]
+
+    def head(self) -> heads.Head:
+        return heads.Centres(self.embedding_dim, self.n_classes)
+
+    def formula(self, logits: Logits) -> Array:
+        return ops.sum((logits.embeddings - logits.target_weight) ** 2, -1) / 2
+
+
+@register_loss("ProxyAnchor")
+class ProxyAnchor(Proxies):
+    """Each class's proxy draws in its examples in the batch, and pushes all others away.
+
+        loss = mean over the classes present of log(1 + Σ₊ exp(−alpha · (cos − margin)))
+             + mean over all classes of log(1 + Σ₋ exp(alpha · (cos + margin)))
+
+    Shapes: as `AMSoftmax`. It is one number for the batch, and builds all the cosines.
+
+    Paper: Kim et al., Proxy Anchor Loss for Deep Metric Learning, 2020.
+
+    >>> weight = [[1.0, 0.0], [0.0, 1.0]]
+    >>> print(f"{ProxyAnchor(embedding_dim=2)([[4.0, 3.0]], [0], params={'weight': weight}):.4f}")
+    11.2000
+    """
+
+    margin: NonNegative = 0.1
+    alpha: Positive = 32.0
+
+    def formula(self, cos: Array, positives: Members, negatives: Members) -> Array:
+        pull = positives.log1p_sum_exp(-self.alpha * (cos - self.margin))
+        push = negatives.log1p_sum_exp(self.alpha * (cos + self.margin))
+        present = ops.sum(ops.cast_like(positives.exist(), cos))
+        return ops.divide_or_zero(ops.sum(pull), present) + ops.mean(push)

@@ -21,9 +21,11 @@ from dualloss.ops.arrays import (
     matmul,
     moveaxis,
     one_hot,
+    pad,
     slice_axis,
     stack,
     take,
+    take_along,
     to_index,
 )
 from dualloss.ops.dispatch import Array, is_number, is_zero
@@ -31,6 +33,7 @@ from dualloss.ops.elementwise import (
     Logistic,
     abs,
     arccos,
+    arctan2,
     clip,
     cos,
     divide_or_zero,
@@ -47,6 +50,7 @@ from dualloss.ops.elementwise import (
     minimum,
     power,
     relu,
+    scale_logits,
     sigmoid,
     sin,
     softplus,
@@ -57,11 +61,13 @@ from dualloss.ops.elementwise import (
     where,
 )
 from dualloss.ops.filters import blur, gaussian_taps
+from dualloss.ops.loops import fold, map_blocks
 from dualloss.ops.product import Product, as_operand
 from dualloss.ops.reductions import (
     all,
     any,
     argmax,
+    argsort,
     cumsum,
     inverse_norm,
     log_softmax,
@@ -76,6 +82,7 @@ from dualloss.ops.reductions import (
     softmax,
     split_logsumexp,
     sum,
+    sum_by_label,
 )
 
 __all__ = [
@@ -88,7 +95,9 @@ __all__ = [
     "any",
     "arange",
     "arccos",
+    "arctan2",
     "argmax",
+    "argsort",
     "as_operand",
     "blur",
     "broadcast_to",
@@ -106,6 +115,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "floor",
+    "fold",
     "gaussian_taps",
     "inverse_norm",
     "is_floating",
@@ -121,6 +131,7 @@ __all__ = [
     "logistic",
     "logsumexp",
     "magnitude",
+    "map_blocks",
     "matmul",
     "max",
     "maximum",
@@ -131,8 +142,10 @@ __all__ = [
     "norm",
     "normalize",
     "one_hot",
+    "pad",
     "power",
     "relu",
+    "scale_logits",
     "shifted_exp",
     "sigmoid",
     "sin",
@@ -144,7 +157,9 @@ __all__ = [
     "stack",
     "stop_gradient",
     "sum",
+    "sum_by_label",
     "take",
+    "take_along",
     "tanh",
     "to_index",
     "weigh",

@@ -98,3 +98,16 @@ def computed_once(x: Array) -> Array:
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` at the full precision of their dtype, which JAX's `@` is not on a GPU."""
     return backend_of(a, b).matmul(a, b, None)
+
+
+def take_along(x: Array, indices: Array) -> Array:
+    """Entries along the last axis, at `indices` that are in range and have `x`'s other axes."""
+    return backend_of(x).take_along(x, indices)
+
+
+def pad(x: Array, axis: int, before: int, after: int, value: float = 0) -> Array:
+    def filler(size: int) -> Array:
+        shape = tuple([size if each == axis % x.ndim else n for each, n in enumerate(x.shape)])
+        return broadcast_to(constant(value, x), shape)
+
+    return concatenate([filler(before), x, filler(after)], axis)

@@ -90,6 +90,11 @@ def arccos(x: Array) -> Array:
     return where(edge, acos(stop_gradient(clip(x, -1.0, 1.0))), acos(where(edge, 0.0, x)))
 
 
+def arctan2(y: Array, x: Array) -> Array:
+    """The angle of (x, y), which must not both be 0."""
+    return backend_of(y, x).atan2(y, x)
+
+
 def power(base: Array, exponent: Array) -> Array:
     """`base ** exponent`, both at least 0. At base 0 the slope is 0 unless the exponent is 1."""
     if is_number(base) and is_number(exponent):
@@ -109,6 +114,12 @@ def weigh(weight: Array, value: Array) -> Array:
     if is_number(weight) and weight != 0:
         return weight * value
     return weight * where((weight == 0) & isinf(value), 0.0, value)
+
+
+def scale_logits(logits: Array, scale: Array) -> Array:
+    """`logits * scale` for a positive scale, whose slope a logit of −∞ does not turn to NaN."""
+    off = logits == -math.inf
+    return where(off, -math.inf, where(off, 0.0, logits) * scale)
 
 
 def divide_or_zero(numerator: Array, denominator: Array) -> Array:

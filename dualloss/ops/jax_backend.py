@@ -11,6 +11,7 @@ from jax.numpy import (
     all,
     any,
     argmax,
+    atan2,
     broadcast_to,
     concatenate,
     cos,
@@ -27,6 +28,7 @@ from jax.numpy import (
     maximum,
     minimum,
     moveaxis,
+    searchsorted,
     sin,
     sqrt,
     stack,
@@ -109,4 +111,24 @@ def computed_once(x: Array) -> Array:
 
 
 def to_numpy(x: Array) -> Array:
-    return jax.device_get(x)
+    if getattr(x, "is_fully_addressable", True):
+        return jax.device_get(x)
+    from jax.experimental.multihost_utils import process_allgather
+
+    return process_allgather(x, tiled=True)
+
+
+def works_in_blocks() -> bool:
+    return True
+
+
+def argsort(x: Array) -> Array:
+    return jnp.argsort(x, -1, stable=True)
+
+
+def take_along(x: Array, indices: Array) -> Array:
+    return jnp.take_along_axis(x, indices, -1)
+
+
+def segment_sum(x: Array, segments: Array) -> Array:
+    return jax.ops.segment_sum(x, segments, len(x))

@@ -33,14 +33,19 @@ class Plan(NamedTuple):
 
 def logsumexp(product: Product, row_ids: Array, column_ids: Array | None) -> tuple[Array, Array]:
     n_rows, n_columns = product.rows.shape[0], product.weight.shape[0]
-    block_size = 2**20 if jax.default_backend() == "cpu" else 2**28
+    block_size = 2**20 if jax.default_backend() == "cpu" else 2**27
     width = tuning.current.block_columns or _even_width(n_columns, max(256, block_size // n_rows))
-    tiled = jax_tiles.serves(product)
-    budget = 2**32 if tuning.current.kept_bytes is None else tuning.current.kept_bytes
-    keep = tiled and n_rows * n_columns * (2 if product.operand_dtype else 4) <= budget
-    plan = Plan(product.unit_weight, product.operand_dtype, min(width, n_columns), tiled, keep)
     ids = jnp.arange(n_columns) if column_ids is None else column_ids
-    return _logsumexp(plan, product[:4], row_ids, ids)
+    plan = Plan(product.unit_weight, product.operand_dtype, min(width, n_columns), False, False)
+    in_xla = functools.partial(_logsumexp, plan)
+    if not jax_tiles.serves(product):
+        return in_xla(product[:4], row_ids, ids)
+    budget = tuning.kept_bytes((jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"))
+    keep = n_rows * n_columns * (2 if product.operand_dtype else 4) <= budget
+    in_triton = functools.partial(_logsumexp, plan._replace(tiled=True, keep=keep))
+    # Only the compiler knows where a traced array lives.
+    elsewhere = in_triton if tuning.current.triton else in_xla
+    return jax.lax.platform_dependent(product[:4], row_ids, ids, cuda=in_triton, default=elsewhere)  # type: ignore[no-any-return]
 
 
 def _even_width(n_columns: int, width: int) -> int:
@@ -48,6 +53,14 @@ def _even_width(n_columns: int, width: int) -> int:
     fewest = -(-n_columns // width)
     counts = [count for count in range(fewest, 2 * fewest + 1) if n_columns % count == 0]
     return n_columns // counts[0] if counts else width
+
+
+def _zeros_for(parts: Parts, *ids: Array) -> Array:
+    """One zero a row. Under `shard_map`, a scan's carry must vary wherever any input does."""
+    firsts = [
+        jnp.zeros_like(x[(0,) * x.ndim], parts[0].dtype) for x in jax.tree.leaves((parts, ids))
+    ]
+    return sum(firsts, jnp.zeros_like(parts[3]))
 
 
 def _over_blocks(step: Callable[[Any, Any], Any], start: Any, columns: Any, width: int) -> Any:
@@ -72,7 +85,8 @@ def _logsumexp(plan: Plan, parts: Parts, row_ids: Array, column_ids: Array) -> t
             new = product.dense_logsumexp(row_ids, ids)
         return merge_logsumexp(*map(jnp.stack, zip(so_far, new, strict=True)))
 
-    nothing = jnp.full_like(row_scale, -limits(rows).largest), jnp.zeros_like(row_scale)
+    zeros = _zeros_for(parts, row_ids, column_ids)
+    nothing = zeros - limits(rows).largest, zeros
     return _over_blocks(merged, nothing, (weight, bias, column_ids), plan.width)  # type: ignore[no-any-return]
 
 

@@ -69,3 +69,13 @@ _blur.def_abstract_eval(_blur_type)
 ad.deflinear2(_blur, _blur_transpose)
 batching.primitive_batchers[_blur] = _blur_batch
 mlir.register_lowering(_blur, mlir.lower_fun(_blur_along, multiple_results=False))
+
+
+def map_blocks(function: Any, split: Any, shared: Any, height: int) -> Array:
+    in_block = jax.checkpoint(lambda block: function(*block, *shared))
+    whole = len(split[0]) // height * height
+    stacked = jax.lax.map(in_block, [x[:whole].reshape(-1, height, *x.shape[1:]) for x in split])
+    results = stacked.reshape(-1, *stacked.shape[2:])
+    if whole == len(split[0]):
+        return results
+    return jnp.concatenate([results, in_block([x[whole:] for x in split])])

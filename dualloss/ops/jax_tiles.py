@@ -14,17 +14,15 @@ from dualloss.ops.tiled import Operands, Tiled
 
 
 def serves(product: Product) -> bool:
-    if product.rows.dtype != jnp.float32 or (product.unit_weight and product.bias is not None):
+    if product.rows.dtype != jnp.float32:
         return False
     if tuning.current.triton is not None:
         return tuning.current.triton
-    # XLA cannot partition a custom call, and does not say where a traced array will live.
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-    on_cpu = getattr(chosen, "platform", chosen) == "cpu"
-    if on_cpu or jax.device_count() > 1 or not importlib.util.find_spec("jax_triton"):
-        return False
-    device = jax.devices()[0]
-    return "cuda" in str(device).lower() and float(device.compute_capability) >= 8
+    # XLA cannot partition a custom call; inside `shard_map` it need not.
+    whole = jax.device_count() == 1 or jax.sharding.get_abstract_mesh().are_all_axes_manual
+    device = jax.local_devices()[0]
+    capable = "cuda" in str(device).lower() and float(device.compute_capability) >= 8
+    return bool(whole and capable and importlib.util.find_spec("jax_triton"))
 
 
 def tiled(product: Product, row_ids: Array, column_ids: Array) -> Tiled:
@@ -54,14 +52,14 @@ def launch(
 
     from dualloss.kernels.exp_product import exp_product
 
-    *arrays, n_rows, n_columns, odds_width = inputs
+    *arrays, n_rows, n_columns, odds_lines = inputs
     types = [jax.ShapeDtypeStruct(shape, jnp.dtype(dtype)) for shape, dtype in outputs]
     # From 0.4 on, jax-triton passes a buffer that is updated in place once, not twice.
     legacy = tuple(jax_triton.__version_info__) < (0, 4)
 
     @jax.custom_batching.sequential_vmap  # type: ignore[untyped-decorator]
     def call(arrays: list[Array], odds: Array | None) -> Any:
-        operands = [*arrays, n_rows, n_columns, odds_width]
+        operands = [*arrays, n_rows, n_columns, odds_lines]
         updated = [arrays[0]] if odds is None else [odds] if legacy else [arrays[0], odds]
         position = len(arrays) if legacy else len(operands) + 1
         return jax_triton.triton_call(

@@ -10,6 +10,7 @@ from numpy import (
     all,
     any,
     argmax,
+    atan2,
     broadcast_to,
     concatenate,
     cos,
@@ -26,6 +27,7 @@ from numpy import (
     maximum,
     minimum,
     moveaxis,
+    searchsorted,
     sin,
     sqrt,
     stack,
@@ -99,3 +101,21 @@ def computed_once(x: Array) -> Array:
 
 def to_numpy(x: Array) -> Array:
     return x
+
+
+def works_in_blocks() -> bool:
+    return False
+
+
+def argsort(x: Array) -> Array:
+    return np.argsort(x, -1, kind="stable")
+
+
+def take_along(x: Array, indices: Array) -> Array:
+    return np.take_along_axis(x, indices, -1)
+
+
+def segment_sum(x: Array, segments: Array) -> Array:
+    total = np.zeros_like(x)
+    np.add.at(total, segments, x)
+    return total

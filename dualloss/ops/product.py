@@ -1,12 +1,13 @@
 """A matrix product that is described and not built, and the log-sum-exp primitive over it."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from dualloss import tuning
-from dualloss.ops.arrays import arange, cast_like, dtype_name, take
+from dualloss.ops.arrays import arange, cast_like, constant, dtype_name, take
 from dualloss.ops.dispatch import Array, backend_of, framework_of
-from dualloss.ops.elementwise import stop_gradient, where
+from dualloss.ops.elementwise import scale_logits, sqrt, stop_gradient, weigh, where
 from dualloss.ops.reductions import inverse_norm, split_logsumexp, sum
 
 
@@ -20,6 +21,18 @@ def as_operand(x: Array, like: Array, operand_dtype: str | None) -> Array:
     return x + (backend_of(x).round_to(fixed, operand_dtype) - fixed)
 
 
+class Picked(NamedTuple):
+    """What a product knows of one column for each row. Each part is computed when it is called."""
+
+    logit: Callable[[], Array]
+    sine: Callable[[], Array]
+    """Of the angle between the row and the column's weight, from the two unit vectors."""
+    weight_rows: Callable[[], Array]
+    rest: Any
+    """The product to go on with. The picked rows' gradient is then added into the weight's, and no
+    second array of that size is built."""
+
+
 class Product(NamedTuple):
     """The matrix `row_scale × (rows · weightᵀ + bias)`, of shape [..., columns].
 
@@ -31,6 +44,7 @@ class Product(NamedTuple):
     weight: Array
     """[columns, dim], in any floating dtype."""
     bias: Array | None = None
+    """With `unit_weight` it only switches columns off: it is 0 or −∞, and has no slope."""
     row_scale: Array | None = None
     unit_weight: bool = False
     """Whether each row of `weight` is taken at unit length."""
@@ -39,16 +53,32 @@ class Product(NamedTuple):
 
     def is_large(self) -> bool:
         """Whether working in blocks beats building the matrix."""
+        if not backend_of(self.rows).works_in_blocks():
+            return False  # asked first: a look at the sizes would fix them in an exported program
         n_rows, n_columns = math.prod(self.rows.shape[:-1]), self.weight.shape[0]
         if tuning.current.block_columns is not None:
-            return bool(n_rows > 0)
+            return bool(n_rows > 0 and n_columns > 0)
         return bool(n_columns >= 32 and n_rows * n_columns > tuning.current.dense_logits)
 
     def scaled(self, scale: Array) -> "Product":
         """This product times a number, or times one number a row."""
-        ones = backend_of(self.rows).constant(1.0, self.rows, dtype_name(self.rows))
-        current = ones if self.row_scale is None else self.row_scale
+        current = constant(1.0, self.rows) if self.row_scale is None else self.row_scale
         return self._replace(row_scale=current * scale)
+
+    def n_columns(self) -> int:
+        return self.weight.shape[0]  # type: ignore[no-any-return]
+
+    def switched_off(self, off: Array) -> "Product":
+        """This product with −∞ in the columns that are `off`."""
+        bias = constant(0.0, self.rows) if self.bias is None else self.bias
+        return self._replace(bias=where(off, -math.inf, bias))
+
+    def columns(self, start: int, stop: int) -> Array:
+        bias = None if self.bias is None else self.bias[start:stop]
+        return self._replace(weight=self.weight[start:stop], bias=bias).matrix()
+
+    def column(self, index: int) -> Array:
+        return self.columns(index, index + 1)[..., 0]
 
     def operand(self, weight: Array) -> Array:
         return as_operand(weight, self.rows, self.operand_dtype)
@@ -67,9 +97,11 @@ class Product(NamedTuple):
     def _finish(self, dots: Array, weight: Array, bias: Array | None, align: Array) -> Array:
         if self.unit_weight:
             dots = dots * inverse_norm(weight)
-        if bias is not None:
-            dots = dots + bias
-        return dots if self.row_scale is None else dots * align(self.row_scale)
+        if self.row_scale is None:
+            return dots if bias is None else dots + bias
+        if bias is None:
+            return dots * align(self.row_scale)
+        return scale_logits(dots + bias, align(self.row_scale))
 
     def weighted_sum(self, coefficients: Array) -> Array:
         """`matrix() @ coefficients`. It is linear, so it needs no matrix."""
@@ -77,36 +109,42 @@ class Product(NamedTuple):
         factors = coefficients * inverse_norm(weight) if self.unit_weight else coefficients
         total = sum(self.rows * backend_of(weight).matmul(factors, weight, None), -1)
         if self.bias is not None:
-            total = total + sum(coefficients * self.bias)
+            total = total + sum(weigh(coefficients, self.bias))
         return total if self.row_scale is None else total * self.row_scale
 
-    def gather(self, columns: Array) -> tuple[Array, "Product"]:
-        """The weight's rows at `columns`, and this product again.
-
-        Go on with the product returned: the rows' gradient is then added into the weight's, and
-        no second array of its size is built.
-        """
-        if framework_of(self.weight) == "torch":
+    def pick(self, columns: Array) -> Picked:
+        if framework_of(self.weight) == "torch" and self.is_large():
             import dualloss.ops.torch_product as torch_product
 
             weight_rows, weight = torch_product.gather(self.weight, columns)
-            return weight_rows, self._replace(weight=weight)
-        return take(self.weight, columns), self
+        else:
+            weight_rows, weight = take(self.weight, columns), self.weight
+
+        def sine() -> Array:
+            x, w = self.rows * self.row_scale[..., None], self.operand(weight_rows)  # type: ignore[index]
+            w = w * inverse_norm(w, keepdims=True)
+            return sqrt(sum((x - w) ** 2, -1) * sum((x + w) ** 2, -1)) / 2
+
+        return Picked(
+            logit=lambda: self.entries(weight_rows, columns),
+            sine=sine,
+            weight_rows=lambda: cast_like(weight_rows, self.rows),
+            rest=self._replace(weight=weight),
+        )
 
     def logsumexp(self, row_ids: Array, column_ids: Array | None = None) -> tuple[Array, Array]:
         """Each row's `split_logsumexp` over the columns whose id is not the row's.
 
         Columns are numbered from 0 unless `column_ids` is given. Memory is bounded.
         """
-        framework = framework_of(self.rows)
-        if framework == "numpy" or not self.is_large():
+        if not self.is_large():
             return self.dense_logsumexp(row_ids, column_ids)
         shape = tuple(self.rows.shape[:-1])
         row_scale = backend_of(self.rows).broadcast_to(self.scaled(1.0).row_scale, shape)
         flat = self._replace(
             rows=self.rows.reshape(-1, self.rows.shape[-1]), row_scale=row_scale.reshape(-1)
         )
-        if framework == "torch":
+        if framework_of(self.rows) == "torch":
             import dualloss.ops.torch_product as torch_product
 
             shift, rest = torch_product.logsumexp(flat, row_ids.reshape(-1), column_ids)

@@ -2,7 +2,7 @@
 
 import math
 
-from dualloss.ops.arrays import computed_once, limits
+from dualloss.ops.arrays import computed_once, limits, take
 from dualloss.ops.dispatch import Array, Axis, backend_of
 from dualloss.ops.elementwise import abs, divide_or_zero, exp, log, sqrt, stop_gradient, where
 
@@ -108,3 +108,15 @@ def softmax(x: Array, axis: int = -1) -> Array:
 def log_softmax(x: Array, axis: int = -1) -> Array:
     shifted = x - _shift(x, axis)
     return shifted - log(sum(exp(shifted), axis, keepdims=True))
+
+
+def argsort(x: Array) -> Array:
+    """The order that sorts the last axis, rising. Ties keep their order."""
+    return backend_of(x).argsort(stop_gradient(x))
+
+
+def sum_by_label(x: Array, labels: Array) -> Array:
+    """For each row of `x`, the sum of the rows that share its label, in memory of `x`'s size."""
+    backend = backend_of(labels)
+    segments = backend.searchsorted(take(labels, backend.argsort(labels)), labels)
+    return take(backend.segment_sum(x, segments), segments)

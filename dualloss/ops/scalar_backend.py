@@ -2,7 +2,7 @@
 
 import builtins
 import math
-from math import acos, cos, exp, expm1, floor, log, log1p, sin, sqrt, tanh
+from math import acos, atan2, cos, exp, expm1, floor, log, log1p, sin, sqrt, tanh
 
 abs = builtins.abs
 maximum = builtins.max

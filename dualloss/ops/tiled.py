@@ -95,7 +95,7 @@ class Tiled:
         }
         return self.launch(
             row_tiles * column_tiles,
-            [*arrays, n_rows, n_columns, odds_shape[1]],
+            [*arrays, n_rows, n_columns, odds_shape[1] // 64],
             [((1,) if shift is None else odds_shape, odds_dtype), per_tile, per_tile],
             odds,
             options,

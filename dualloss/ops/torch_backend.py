@@ -10,6 +10,7 @@ from torch import (
     Tensor,
     abs,
     acos,
+    atan2,
     broadcast_to,
     cos,
     exp,
@@ -19,6 +20,7 @@ from torch import (
     log,
     log1p,
     log2,
+    searchsorted,
     sigmoid,
     sin,
     sqrt,
@@ -181,4 +183,21 @@ def defer_operator(method: Any, tensor: Tensor, other: Any) -> Any:
 
 
 def to_numpy(x: Tensor) -> Any:
-    return x.numpy(force=True)
+    whole: Any = x.full_tensor() if hasattr(x, "full_tensor") else x  # a DTensor
+    return whole.numpy(force=True)
+
+
+def works_in_blocks() -> bool:
+    return not torch_modes.needs_plain_formula()
+
+
+def argsort(x: Tensor) -> Tensor:
+    return x.sort(dim=-1, stable=True).indices
+
+
+def take_along(x: Tensor, indices: Tensor) -> Tensor:
+    return x.gather(-1, indices.long())
+
+
+def segment_sum(x: Tensor, segments: Tensor) -> Tensor:
+    return torch.zeros_like(x).index_add(0, segments, x)

@@ -40,10 +40,9 @@ class Blocks:
         self.scaled_rows = product.rows * self.row_scale[:, None]
 
     @staticmethod
-    def plan(product: Product, budget: int | None) -> tuple[int, bool]:
+    def plan(product: Product, budget: int) -> tuple[int, bool]:
         """The width of a block, and whether E fits in `budget` bytes."""
         rows, cpu = product.rows, product.rows.is_cpu
-        budget = (2**28 if cpu else 2**32) if budget is None else budget
         width = 256 * (1 + (2**12 if cpu else 2**18) // rows.shape[0])
         return width, rows.shape[0] * product.weight.shape[0] * rows.itemsize <= budget
 
@@ -89,6 +88,7 @@ class Blocks:
                 self.write_weight_gradient(block, factor * self.scaled_rows, weight_grad[columns])
             if for_bias:
                 bias_grad[columns] = self.times((factor * self.row_scale[:, None]).T, block.odds)[0]
+            del block  # or two would be alive at once
         scale_grad = (pull * rows).sum(1) + bias_pull if for_scale else rows.new_empty(0)
         rows_grad = pull.mul_(self.row_scale[:, None]) if for_rows else rows.new_empty(0)
         return [rows_grad, weight_grad, bias_grad, scale_grad]

@@ -4,6 +4,10 @@ import torch
 from torch import Tensor
 
 
+class StaysEager(Exception):
+    """Raised while tracing by an op that would lose speed or bounded memory in a compiled graph."""
+
+
 def in_func_transform() -> bool:
     """Under `vmap`, `grad`, `jvp` or another of `torch.func`."""
     return torch._C._are_functorch_transforms_active()

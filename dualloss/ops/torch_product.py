@@ -21,10 +21,12 @@ _PRODUCT = (
 
 
 def logsumexp(product: Product, row_ids: Tensor, column_ids: Tensor | None) -> tuple[Any, Any]:
-    if torch_modes.needs_plain_formula():
-        return product.dense_logsumexp(row_ids, column_ids)
     tiled = Tiles.serves(product)
-    width, fits = (Tiles if tiled else Blocks).plan(product, tuning.current.kept_bytes)
+    device = product.rows.device
+    memory = (
+        torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None
+    )
+    width, fits = (Tiles if tiled else Blocks).plan(product, tuning.kept_bytes(memory))
     trains = any([part is not None and part.requires_grad for part in product[:4]])
     keep = bool(trains and torch.is_grad_enabled() and fits)
     width = tuning.current.block_columns or width
@@ -107,7 +109,7 @@ _forward.register_autograd(_gradients, setup_context=_save)
 
 
 def gather(weight: Tensor, columns: Tensor) -> tuple[Any, Any]:
-    if torch_modes.needs_plain_formula() or torch.compiler.is_dynamo_compiling():
+    if torch.compiler.is_dynamo_compiling():
         return take(weight, columns), weight
     return _Gather.apply(weight, columns)  # type: ignore[no-any-return, no-untyped-call]
 

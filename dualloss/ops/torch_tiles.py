@@ -43,16 +43,15 @@ class Tiles(Blocks):
 
     @staticmethod
     def serves(product: Product) -> bool:
-        plain_rows = product.bias is None and product.weight.shape[1] <= _WIDEST_UNIT_ROW
-        single = product.rows.dtype == torch.float32
-        return single and (plain_rows or not product.unit_weight) and runs_kernels(product.rows)
+        too_wide = product.unit_weight and product.weight.shape[1] > _WIDEST_UNIT_ROW
+        return product.rows.dtype == torch.float32 and not too_wide and runs_kernels(product.rows)
 
     @staticmethod
-    def plan(product: Product, budget: int | None) -> tuple[int, bool]:
+    def plan(product: Product, budget: int) -> tuple[int, bool]:
         n_rows, n_columns = product.rows.shape[0], product.weight.shape[0]
         entry_bytes = 4 if product.operand_dtype is None else 2
-        fits = n_rows * n_columns * entry_bytes <= (2**32 if budget is None else budget)
-        return 256 * (1 + 2**20 // n_rows), fits
+        fits = n_rows * n_columns * entry_bytes <= budget
+        return 256 * (1 + 2**19 // n_rows), fits
 
     @staticmethod
     def room(product: Product, width: int) -> list[Tensor]:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from dualloss import engine, ops
 from dualloss.engine import Context
-from dualloss.ops.dispatch import Array, Shape, backend_of
-from dualloss.spec.call import Call, keep
+from dualloss.ops.dispatch import Array, Shape, backend_of, framework_of
+from dualloss.spec.call import Call
 from dualloss.spec.parameters import Parameter, Sampler
 from dualloss.spec.record import Record
 from dualloss.spec.variables import Variables
@@ -19,7 +19,16 @@ if TYPE_CHECKING:
     from dualloss.spec.weighted_sum import WeightedSum
 
 Arguments = dict[str, Any]
-_CALL_KEYWORDS = {"mask", "sample_weight", "normalizer", "logits", "params", "state", "over"}
+_CALL_KEYWORDS = {
+    "mask",
+    "sample_weight",
+    "normalizer",
+    "logits",
+    "params",
+    "state",
+    "over",
+    "classes_over",
+}
 
 
 class Spec(Record):
@@ -38,6 +47,8 @@ class Spec(Record):
     """How many trailing axes of the targets belong to one example."""
     config_aliases: ClassVar[dict[str, str | None]] = {}
     """Other spellings that a config may use for a field. None marks a key with no effect."""
+    fixed_fields: ClassVar[tuple[str, ...]] = ()
+    """Number fields that a call cannot set."""
     target_index: ClassVar[int] = -1
     """Which input `count` takes."""
     example_priority: ClassVar[int] = 0
@@ -91,15 +102,17 @@ class Spec(Record):
         for x in call.inputs:
             labels = len(inputs) > 0 and "int" in ops.dtype_name(x)
             x = ops.to_index(x) if labels else call.floating(x)
-            inputs.append(keep(call.counted(x.shape), x, 0 if labels else 1))
+            inputs.append(call.without_uncounted(x, 0 if labels else 0.5))
         return inputs
 
     def evaluate(self, call: Call) -> Array:
         """The reduced loss. A family overrides this."""
         inputs = self.read_inputs(call)
         values = self.formula(*inputs)
-        shape = tuple(values.shape)
+        shape, shapes = tuple(values.shape), [tuple(x.shape) for x in inputs]
         for name, x in zip(call.names, inputs, strict=True):
+            if x.ndim > 0 and (*x.shape, 1) in shapes:
+                raise call.error(name, f"not broadcast against {(*x.shape, 1)}", tuple(x.shape))
             if tuple(x.shape[: len(shape)]) != shape:
                 expected = f"start with the shape that the formula returned, {shape}"
                 raise call.error(name, expected, tuple(x.shape))
@@ -117,6 +130,10 @@ class Spec(Record):
         shape = self._example_shape(call.inputs[0])
         return call.count(shape, call.counted(shape))
 
+    def takes_containers(self) -> bool:
+        """Whether an input may be a list or a dict of arrays."""
+        return False
+
     def _example_shape(self, targets: Array) -> Shape:
         return tuple(targets.shape[: targets.ndim - self.feature_axes])
 
@@ -131,18 +148,18 @@ class Spec(Record):
         logits: Any = None,
         params: Mapping[str, Any] | None = None,
         state: Mapping[str, Any] | None = None,
+        over: Any = None,
+        classes_over: Any = None,
         **scheduled: Any,
     ) -> Array:
         """The loss of torch, JAX or numpy arrays, as an array of the same kind.
 
         `mask` is True where an example counts. `normalizer` replaces the mean's denominator.
-        `logits` stands in for the head. Any other keyword replaces a number field for this call.
+        `logits` stands in for the head. `over` and `classes_over` name the process group or mesh
+        axis that shares the batch, and a head's classes. Any other keyword replaces a number field
+        for this call.
         """
-        if logits is None and len(inputs) == 3 and self.takes_positional_logits():
-            *rest, logits = inputs
-            inputs = tuple(rest)
-        elif logits is not None and not self.takes_logits():
-            raise ValueError(f"{type(self).__name__} has no head, so it takes no logits=")
+        inputs, logits = self.split_logits(inputs, logits)
         arguments = present(
             inputs=self.name_inputs(inputs, scheduled),
             mask=mask,
@@ -153,7 +170,7 @@ class Spec(Record):
             state=state,
             scheduled=self.check_scheduled(scheduled),
         )
-        return engine.run(self, "_loss", arguments)
+        return engine.run(self, "_loss", arguments, over=over, classes_over=classes_over)
 
     def count(
         self,
@@ -162,6 +179,7 @@ class Spec(Record):
         mask: Any = None,
         sample_weight: Any = None,
         one_hot: bool | None = None,
+        over: Any = None,
     ) -> Array:
         """The mean's denominator. Micro-batches that share one `normalizer` sum to their batch.
 
@@ -169,7 +187,7 @@ class Spec(Record):
         rows. Where their dtype and values leave a doubt, `one_hot` must say which.
         """
         arguments = present(inputs={"targets": targets}, mask=mask, sample_weight=sample_weight)
-        return engine.run(self, "_count", arguments, one_hot)
+        return engine.run(self, "_count", arguments, one_hot, over=over)
 
     def init(self, seed: Any) -> dict[str, Any]:
         """Fresh parameters: numpy's from a seed, JAX's from a key, torch's from a generator."""
@@ -187,21 +205,27 @@ class Spec(Record):
         return own | present(**{name: x.init_state() for name, x in self.children().items()})
 
     def update(
-        self, state: Mapping[str, Any], *inputs: Any, mask: Any = None, params: Any = None
+        self,
+        state: Mapping[str, Any],
+        *inputs: Any,
+        mask: Any = None,
+        params: Any = None,
+        over: Any = None,
+        classes_over: Any = None,
     ) -> dict[str, Any]:
         """The state for this training step. Pass it to the step's call as `state=`."""
         arguments = present(
             inputs=self.name_inputs(inputs, {}), mask=mask, params=params, state=state
         )
-        return engine.run(self, "_update", arguments)  # type: ignore[no-any-return]
+        return engine.run(self, "_update", arguments, over=over, classes_over=classes_over)  # type: ignore[no-any-return]
 
-    def get_logits(self, embeddings: Any, *, params: Any = None) -> Array:
+    def get_logits(self, embeddings: Any, *, params: Any = None, classes_over: Any = None) -> Array:
         """The head's output, with no margin or scale in it."""
-        return self._run_head("_logits", embeddings, params)
+        return self._run_head("_logits", embeddings, params, classes_over)
 
-    def get_score(self, embeddings: Any, *, params: Any = None) -> Array:
+    def get_score(self, embeddings: Any, *, params: Any = None, classes_over: Any = None) -> Array:
         """One score for each example; higher means more bonafide."""
-        return self._run_head("_score", embeddings, params)
+        return self._run_head("_score", embeddings, params, classes_over)
 
     def terms(self, *inputs: Any, **options: Any) -> dict[str, Array]:
         """Each term's value before its weight. A plain spec is its own only term."""
@@ -253,6 +277,11 @@ class Spec(Record):
         """The specs inside this one, by the names that key their parameters."""
         return {}
 
+    def class_parameters(self, prefix: str = "") -> list[str]:
+        """The paths of the parameters that have a row for each class."""
+        named = self.children().items()
+        return [path for name, x in named for path in x.class_parameters(f"{prefix}{name}.")]
+
     def is_mean(self) -> bool:
         """Whether the loss is a mean over independent examples, so that micro-batches add up."""
         return True
@@ -277,6 +306,13 @@ class Spec(Record):
         """Whether a third positional argument is `logits`."""
         return self.takes_logits() and len(self.input_names) == 2
 
+    def split_logits(self, inputs: tuple[Any, ...], logits: Any) -> tuple[tuple[Any, ...], Any]:
+        if logits is None and len(inputs) == 3 and self.takes_positional_logits():
+            return inputs[:2], inputs[2]
+        if logits is not None and not self.takes_logits():
+            raise ValueError(f"{type(self).__name__} has no head, so it takes no logits=")
+        return inputs, logits
+
     def field_error(self, name: str, expected: str) -> ValueError:
         got = f"{getattr(self, name)!r:.200}"
         return ValueError(f"{type(self).__name__}: {name} must {expected}, got {got}")
@@ -293,7 +329,11 @@ class Spec(Record):
         return dict(zip(names, inputs, strict=True))
 
     def schedulable(self) -> list[str]:
-        return [name for name, kind in self.field_kinds.items() if kind.is_real]
+        return [
+            name
+            for name, kind in self.field_kinds.items()
+            if kind.is_real and name not in self.fixed_fields
+        ]
 
     def check_scheduled(self, scheduled: dict[str, Any]) -> dict[str, Any]:
         checked = {}
@@ -303,7 +343,7 @@ class Spec(Record):
                     f"{type(self).__name__} got an unexpected keyword {name!r}; the fields that a "
                     f"call can set are: {', '.join(self.schedulable()) or 'none'}"
                 )
-            if not engine.is_compiling() and not hasattr(value, "shape"):
+            if not engine.is_compiling() and framework_of(value) == "numpy":
                 value = self.checked(name, value)
             if not (ops.is_number(value) or getattr(value, "shape", None) == ()):
                 expected = f"{name} must be one number when a call sets it"
@@ -311,10 +351,15 @@ class Spec(Record):
             checked[name] = float(value) if type(value) is int else value
         return checked
 
-    def _run_head(self, method: str, embeddings: Any, params: Any) -> Array:
+    def _run_head(self, method: str, embeddings: Any, params: Any, classes_over: Any) -> Array:
         if not self.takes_logits():
             raise TypeError(f"{type(self).__name__} has no classes, and so no logits or scores")
-        return engine.run(self, method, present(inputs={"embeddings": embeddings}, params=params))
+        return engine.run(
+            self,
+            method,
+            present(inputs={"embeddings": embeddings}, params=params),
+            classes_over=classes_over,
+        )
 
     def _require_mean(self, what: str) -> None:
         if not self.is_mean():
@@ -323,13 +368,14 @@ class Spec(Record):
     def _bind(self, arguments: Arguments, context: Context) -> tuple[Self, Call]:
         """The call, and a copy of this spec with its parameters, state and scheduled fields."""
         call = Call(type(self).__name__, arguments, context)
+        call.require_arrays(inputs_too=not self.takes_containers())
         if call.normalizer is not None:
             self._require_mean("normalizer")
         bound = object.__new__(type(self))
         values = {
             **self.fields(),
             **{name: call.floating(x) for name, x in arguments.get("scheduled", {}).items()},
-            "params": Variables.of_parameters(call, self.parameter_layout),
+            "params": Variables.of_parameters(call, self.parameter_layout, self.class_parameters()),
             "state": Variables.of_state(call, self.state_layout, arguments.get("state")),
         }
         for name, value in values.items():
@@ -342,15 +388,17 @@ class Spec(Record):
 
     def _count(self, arguments: Arguments, context: Context, one_hot: bool | None) -> Array:
         self._require_mean("count")
-        targets = arguments["inputs"]["targets"]
+        targets = next(iter(engine.tree.by_path(arguments["inputs"]).values()))
         call = Call(
             type(self).__name__, arguments, context, backend_of(targets).widest_float(targets)
         )
-        return call.constant(0.0) + self.denominator(call, one_hot)
+        return call.total_count(self.denominator(call, one_hot))
 
     def _update(self, arguments: Arguments, context: Context) -> dict[str, Any]:
         # A context of its own: the loss's call reports any bad value.
-        bound, call = self._bind(arguments, Context(context.autocast))
+        bound, call = self._bind(
+            arguments, Context(context.autocast, False, context.group, context.classes)
+        )
         bound.state.keep_integers()
         return {
             name: ops.stop_gradient(ops.cast_like(value, bound.state.raw(name)))

@@ -6,14 +6,14 @@ from typing import Any
 from dualloss import ops
 from dualloss.engine import Context, tree
 from dualloss.ops.dispatch import Array, Shape
-from dualloss.spec.fields import NON_NEGATIVE, Range
+from dualloss.spec.fields import NON_NEGATIVE, Domain
 
 
 class Call:
     def __init__(
         self, name: str, arguments: dict[str, Any], context: Context, dtype: str | None = None
     ) -> None:
-        self.name, self.context = name, context
+        self.name, self.context, self.group = name, context, context.group
         self.names: tuple[str, ...] = tuple(arguments["inputs"])
         self.inputs: tuple[Array, ...] = tuple(arguments["inputs"].values())
         self.mask: Array | None = arguments.get("mask")
@@ -35,11 +35,20 @@ class Call:
         """A condition on values. Failing it raises, asserts on the device or makes the loss NaN."""
         self.context.require(valid, values, f"{self.name}: {argument} must {expected}")
 
-    def require_within(self, limits: Range, values: Array, argument: str, hint: str = "") -> None:
+    def require_within(self, limits: Domain, values: Array, argument: str, hint: str = "") -> None:
         self.require(limits.holds(values), values, argument, f"be {limits.description}{hint}")
 
+    def require_arrays(self, inputs_too: bool) -> None:
+        options = ("mask", "sample_weight", "normalizer", "logits")
+        named = [(name, getattr(self, name)) for name in options]
+        for name, x in [*named, *zip(self.names, self.inputs if inputs_too else (), strict=False)]:
+            if isinstance(x, (tuple, dict)):
+                raise self.error(name, "be one array", f"a {type(x).__name__} of them")
+        if not isinstance(self.params, dict):
+            raise self.error("params", "be a dict of arrays by name", type(self.params).__name__)
+
     def require_same_shape(self, arrays: tuple[Array, ...]) -> None:
-        for name, array in zip(self.names[1:], arrays[1:], strict=True):
+        for name, array in zip(self.names[1:], arrays[1:], strict=False):
             if array.shape != arrays[0].shape:
                 expected = f"have the shape of {self.names[0]}, {tuple(arrays[0].shape)}"
                 raise self.error(name, expected, tuple(array.shape))
@@ -71,6 +80,14 @@ class Call:
             self.mask = self.mask != 0
         return self.align("mask", self.mask, shape)
 
+    def without_uncounted(self, x: Array, placeholder: float) -> Array:
+        """`x`, with masked entries replaced, and infinite ones whose sample weight is 0."""
+        x = keep(self.counted(x.shape), x, placeholder)
+        if self.sample_weight is None or not ops.is_floating(x):
+            return x
+        weightless = self.align("sample_weight", self.sample_weight, x.shape) == 0
+        return ops.where(weightless & ops.isinf(x), placeholder, x)
+
     def weights(self, shape: Shape, counted: Array | None) -> Array | None:
         """The sample weights, 0 where not counted, in a form that broadcasts to `shape`."""
         if self.sample_weight is None:
@@ -78,11 +95,16 @@ class Call:
         weights = self.align("sample_weight", self.floating(self.sample_weight), shape)
         return keep(counted, weights)
 
-    def count(self, shape: Shape, counted: Array | None, mass: Array | None = None) -> Array:
-        """The mean's denominator. `mass` is each example's class weight."""
+    def non_negative_weights(self, shape: Shape, counted: Array | None) -> Array | None:
         weights = self.weights(shape, counted)
         if weights is not None:
-            self.require_within(NON_NEGATIVE, weights, "sample_weight", " in a mean")
+            self.require_within(NON_NEGATIVE, weights, "sample_weight")
+        return weights
+
+    def count(self, shape: Shape, counted: Array | None, mass: Array | None = None) -> Array:
+        """The mean's denominator. `mass` is each example's class weight."""
+        weights = self.non_negative_weights(shape, counted)
+        if weights is not None:
             mass = weights if mass is None else weights * mass
         if mass is None and counted is None:
             return math.prod(shape)
@@ -102,20 +124,28 @@ class Call:
             raise self.error("reduction", "be 'mean' to use a normalizer", repr(reduction))
         if reduction == "none":
             return values
-        total = ops.sum(values)
         if reduction == "sum":
-            return total
-        if self.normalizer is not None:
-            if self.normalizer.ndim:
-                raise self.error(
-                    "normalizer", "be one number", f"shape {tuple(self.normalizer.shape)}"
-                )
+            return self.group.sum(ops.sum(values))
+        if self.normalizer is None:
+            count = self.total_count(self.count(shape, counted, mass))
+        elif self.normalizer.ndim:
+            raise self.error("normalizer", "be one number", f"shape {tuple(self.normalizer.shape)}")
+        else:
             self.require_within(NON_NEGATIVE, self.normalizer, "normalizer")
-            return ops.divide_or_zero(total, self.floating(self.normalizer))
-        count = self.count(shape, counted, mass)
-        if hasattr(count, "dtype"):
-            return ops.divide_or_zero(total, count)
-        return total / count if count > 0 else total
+            count = self.floating(self.normalizer)
+        # Divided first: the sum of values whose mean is finite may not be.
+        return self.group.sum(ops.sum(values * ops.computed_once(ops.divide_or_zero(1.0, count))))
+
+    def moments(self, x: Array, counted: Array | None) -> tuple[Array, Array]:
+        """The mean and the sample's standard deviation of what counts, over the whole group."""
+        size = self.total_count(self.count(tuple(x.shape), counted))
+        mean = self.group.sum(ops.sum(keep(counted, x))) / size
+        squares = self.group.sum(ops.sum(keep(counted, x - mean) ** 2))
+        return mean, ops.where(size > 1, ops.sqrt(squares / (size - 1)), math.nan)
+
+    def total_count(self, count: Array) -> Array:
+        """A count, which may be a plain number, as an array and over the whole group."""
+        return self.group.sum(self.constant(0.0) + count)
 
 
 def keep(counted: Array | None, x: Array, otherwise: float = 0) -> Array:

@@ -5,7 +5,7 @@ from typing import ClassVar
 from dualloss import ops
 from dualloss.ops import Array
 from dualloss.spec import heads
-from dualloss.spec.call import Call
+from dualloss.spec.call import Call, keep
 from dualloss.spec.fields import NonNegative
 from dualloss.spec.headed import Headed
 from dualloss.spec.logits import Logits
@@ -31,6 +31,10 @@ class Classifier(Headed):
         """A further loss for each example, which the weight of its own class does not scale."""
         return None
 
+    def terms_per_class(self, n_classes: int | None) -> tuple[int, ...] | None:
+        """What an example of each class counts for in the mean, if not 1."""
+        return None
+
     def evaluate(self, call: Call) -> Array:
         source, targets = self.read(call)
         class_weights = None if self.class_weights is None else call.constant(self.class_weights)
@@ -38,6 +42,7 @@ class Classifier(Headed):
         soft = targets.axis is not None
         if soft:
             source = EveryClass(source, shares)
+        source.weightless = _weightless(call, targets, shares)
         logits = Logits(source, lambda: targets.per_class(call, -1))
         values = self.formula(logits)
         mass = ops.sum(shares, 0) if soft else shares
@@ -52,17 +57,23 @@ class Classifier(Headed):
         if penalty is not None:
             total = ops.sum(logits.distribution, -1) if soft else 1.0
             values = values + ops.weigh(total, penalty)
-        return call.reduce(self.reduction, values, targets.counted, mass)
+        return call.reduce(self.reduction, values, targets.counted, self._mass(call, targets))
 
     def denominator(self, call: Call, one_hot: bool | None) -> Array:
         given = call.inputs[0]
         axis = self._distribution_axis(call, given, one_hot)
         n_classes = self.listed_classes()
         targets = Targets(call, given, n_classes, axis, self.ignore_index)
-        class_weights = None if self.class_weights is None else call.constant(self.class_weights)
-        shares = targets.class_weights(class_weights)
-        mass = shares if axis is None else ops.sum(shares, 0)
-        return call.count(targets.shape, targets.counted, mass)
+        return call.count(targets.shape, targets.counted, self._mass(call, targets))
+
+    def _mass(self, call: Call, targets: Targets) -> Array | None:
+        """What each example adds to the mean's denominator."""
+        weights = self.terms_per_class(targets.n_classes)
+        weights = None if weights is None else call.constant(weights)
+        if self.class_weights is not None:
+            weights = call.constant(self.class_weights) * (1 if weights is None else weights)
+        shares = targets.class_weights(weights)
+        return shares if targets.axis is None else ops.sum(shares, 0)
 
     def _distribution_axis(self, call: Call, targets: Array, one_hot: bool | None) -> int | None:
         """The targets' class axis, or None if they are labels, judged without the logits."""
@@ -75,23 +86,33 @@ class Classifier(Headed):
         axes = [axis for axis in axes if -targets.ndim <= axis < targets.ndim and fits(axis)]
         if one_hot is False or (one_hot is None and (targets.ndim < 2 or not axes)):
             return None
-        hint = "come with one_hot=True or False where they could be labels or distributions"
-        if one_hot is None and not ops.is_floating(targets):
-            for axis in axes:
-                rows = (ops.sum(ops.to_index(targets), axis) == 1) & ops.all(targets >= 0, axis)
-                sizes = ops.to_index(call.constant(targets.shape[axis]))
-                call.require(
-                    ~ops.all(rows) | (ops.sum(rows) == 0), sizes, "rows of 0s and a 1", hint
-                )
-            return None
         field = ("class_axis", self.class_axis)
-        axis = find_axis(call.name, field, targets.shape, fits, lambda: "it holds distributions")
         if one_hot is None:
-            sums = ops.sum(call.floating(targets), axis)
-            counted = call.counted(sums.shape)
-            plausible = ~(sums > 1.05) if counted is None else ~(sums > 1.05) | ~counted
-            call.require(plausible, sums, "targets whose rows do not sum to 1", hint)
-        return axis
+            _require_no_doubt(call, targets, axes)
+            if not ops.is_floating(targets):
+                return None
+        return find_axis(call.name, field, targets.shape, fits, lambda: "it holds distributions")
+
+
+def _require_no_doubt(call: Call, targets: Array, axes: list[int]) -> None:
+    """Floating targets must look like distributions, and integer ones must not."""
+    fitting = []
+    for axis in axes:
+        sums = ops.sum(call.floating(targets), axis)
+        if not ops.is_floating(targets):
+            fitting.append(ops.all(targets >= 0) & ops.all(sums <= 1) & ops.any(sums == 1))
+        elif call.mask is None or call.mask.shape[1:] == sums.shape[1 : call.mask.ndim]:
+            fitting.append(ops.all(keep(call.counted(sums.shape), ops.abs(sums - 1)) < 0.05))
+    looks_one_hot = ops.any(ops.stack(fitting)) if fitting else ops.any(targets != targets)
+    expected = "come with one_hot=True or False: they could be labels or one-hot rows"
+    call.require(looks_one_hot == ops.is_floating(targets), None, "targets", expected)
+
+
+def _weightless(call: Call, targets: Targets, shares: Array | None) -> Array | None:
+    weights = call.weights(targets.shape, targets.counted)
+    if weights is None or shares is None:
+        return None if weights is shares else (shares if weights is None else weights) == 0
+    return (weights == 0) | (shares == 0)
 
 
 class CosineClassifier(Classifier):

@@ -22,11 +22,29 @@ class Range(NamedTuple):
         return not outside if isinstance(outside, bool) else ~outside
 
     def sample(self, rng: Any, shape: tuple[int, ...]) -> Any:
-        """Random values in range, some of them on its bounds."""
-        low = self.low if self.includes_low else self.low + 0.1
-        return rng.normal(0.5, 1, shape).clip(low, self.high)
+        """Random values in range; if it is bounded, some of them on its bounds."""
+        if self.high == math.inf:
+            return self.low + rng.uniform(0.6, 4, shape)
+        return rng.normal(0.5, 1, shape).clip(self.low, self.high)
 
 
+class OneOf(NamedTuple):
+    """The two values that a target may take."""
+
+    description: str
+    low: float
+    high: float
+
+    def holds(self, value: Any) -> Any:
+        return (value == self.low) | (value == self.high)
+
+    def sample(self, rng: Any, shape: tuple[int, ...]) -> Any:
+        return rng.choice([self.low, self.high], shape)
+
+
+Domain = Range | OneOf
+SIGN = OneOf("1 or -1", -1.0, 1.0)
+BINARY = OneOf("1 or 0", 0.0, 1.0)
 PROBABILITY = Range("in [0, 1]", 0, 1)
 NON_NEGATIVE = Range("at least 0", 0)
 

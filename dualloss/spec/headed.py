@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from dualloss import ops
 from dualloss.engine import Context
 from dualloss.ops.dispatch import HALF_DTYPES, Array
+from dualloss.ops.shards import Shards
 from dualloss.spec import heads
 from dualloss.spec.base import Arguments, Spec
 from dualloss.spec.call import Call, keep
@@ -101,16 +102,30 @@ class Headed(Spec):
         x = rng.normal(0, 2, (6, width))
         return x.T if self.class_axis in (0, -2) else x, rng.integers(n_classes, size=6)
 
-    def read(self, call: Call) -> tuple[Source, Targets]:
-        """The call's logits and targets, checked, with uncounted examples replaced."""
-        x, given = call.floating(call.inputs[0]), call.inputs[1]
-        axis = self._find_class_axis(call, x, given)
+    def takes_probabilities(self) -> bool:
+        """Whether targets with a class axis are probabilities, and not logits."""
+        return True
+
+    def class_parameters(self, prefix: str = "") -> list[str]:
+        weight = self.parameter_layout.get("weight")
+        names = [] if weight is None or weight.shape[0] == 1 else ["weight", "bias"]
+        return [prefix + name for name in names if name in self.parameter_layout]
+
+    def class_axis_of(self, call: Call) -> int:
+        return self._find_class_axis(call, call.inputs[0], call.inputs[1])
+
+    def read_targets(self, call: Call) -> Targets:
+        x, given, axis = call.inputs[0], call.inputs[1], self.class_axis_of(call)
         n_classes = self._n_classes(x, axis)
         self._check_classes(n_classes)
-        targets = Targets(
-            call, given, n_classes, axis if given.ndim == x.ndim else None, self.ignore_index
-        )
-        return self._source(call, x, axis, targets), targets
+        axis_in_targets = axis if given.ndim == x.ndim else None
+        checked = self.takes_probabilities()
+        return Targets(call, given, n_classes, axis_in_targets, self.ignore_index, checked)
+
+    def read(self, call: Call) -> tuple[Source, Targets]:
+        """The call's logits and targets, checked, with uncounted examples replaced."""
+        x, targets = call.floating(call.inputs[0]), self.read_targets(call)
+        return self._source(call, x, self.class_axis_of(call), targets), targets
 
     def _n_classes(self, x: Array, axis: int) -> int:
         if self.embedding_dim is not None and self.n_classes is not None:
@@ -160,9 +175,17 @@ class Headed(Spec):
         if head is None:
             return Source(labels, keep(counted, x) if matrix is None else matrix, axis)
         embeddings = ops.moveaxis(keep(counted, x, 1.0), axis, -1)
+
+        def project(embeddings: Array) -> Any:
+            return head.project(embeddings, self.params, operand_dtype(call))
+
         product = None
-        if matrix is None or call.params:
-            product = head.project(embeddings, self.params, operand_dtype(call))
+        if self.params.are_shards:
+            product = Shards.of(
+                project, embeddings, call.context.classes, call.group, head.n_outputs
+            )
+        elif matrix is None or call.params:
+            product = project(embeddings)
         matrix = None if matrix is None else ops.moveaxis(matrix, axis, -1)
         return Source(labels, matrix, x.ndim - 1, product, embeddings)
 

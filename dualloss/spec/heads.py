@@ -1,13 +1,15 @@
 """Heads: the trainable maps from embeddings to logits."""
 
 import math
+from typing import Any
 
 from dualloss import ops
 from dualloss.ops import Array, Product
+from dualloss.ops.sub_centres import SubCentres
 from dualloss.spec.parameters import Parameter
 from dualloss.spec.variables import Variables
 
-__all__ = ["Cosine", "Head", "Linear"]
+__all__ = ["Centres", "Cosine", "Head", "Linear", "SharedRow"]
 
 
 class Head:
@@ -19,7 +21,7 @@ class Head:
     def parameters(self) -> dict[str, Parameter]:
         raise NotImplementedError
 
-    def project(self, embeddings: Array, params: Variables, operand_dtype: str | None) -> Product:
+    def project(self, embeddings: Array, params: Variables, operand_dtype: str | None) -> Any:
         """The logits, not yet built."""
         raise NotImplementedError
 
@@ -39,7 +41,7 @@ class Linear(Head):
         bias = {"bias": Parameter.uniform((self.n_outputs,), bound)}
         return {**weight, **bias} if self.use_bias else weight
 
-    def project(self, embeddings: Array, params: Variables, operand_dtype: str | None) -> Product:
+    def project(self, embeddings: Array, params: Variables, operand_dtype: str | None) -> Any:
         return Product(
             rows=ops.as_operand(embeddings, embeddings, operand_dtype),
             weight=params.raw("weight"),
@@ -48,19 +50,50 @@ class Linear(Head):
         )
 
 
-class Cosine(Head):
-    """The cosine between an embedding and each row of the weight, which is Xavier uniform."""
+class SharedRow(Linear):
+    """x·w + bₖ: one row for all outputs, so that they differ only by their biases."""
 
     def parameters(self) -> dict[str, Parameter]:
-        bound = math.sqrt(6 / (self.embedding_dim + self.n_outputs))
-        return {"weight": Parameter.uniform((self.n_outputs, self.embedding_dim), bound)}
+        weight = Parameter.uniform((1, self.embedding_dim), 1 / math.sqrt(self.embedding_dim))
+        return {"weight": weight, "bias": Parameter.full((self.n_outputs,), 0.0)}
 
-    def project(self, embeddings: Array, params: Variables, operand_dtype: str | None) -> Product:
-        rows = ops.as_operand(embeddings / ops.magnitude(embeddings), embeddings, operand_dtype)
-        return Product(
-            rows=rows,
-            weight=params.raw("weight"),
-            row_scale=ops.inverse_norm(rows),
-            unit_weight=True,
-            operand_dtype=operand_dtype,
-        )
+    def project(self, embeddings: Array, params: Variables, operand_dtype: str | None) -> Any:
+        weight = ops.broadcast_to(params["weight"], (self.n_outputs, self.embedding_dim))
+        return super().project(embeddings, params, operand_dtype)._replace(weight=weight)
+
+
+class Centres(Head):
+    """x·c − ‖c‖²/2, which is largest for the nearest centre c. They start standard normal."""
+
+    def parameters(self) -> dict[str, Parameter]:
+        return {"weight": Parameter.normal((self.n_outputs, self.embedding_dim), 1.0)}
+
+    def project(self, embeddings: Array, params: Variables, operand_dtype: str | None) -> Any:
+        centres = params["weight"]
+        return Product(embeddings, centres, -ops.sum(centres**2, -1) / 2)
+
+
+class Cosine(Head):
+    """The cosine between an embedding and each row of the weight, which is Xavier uniform.
+
+    With several `centres`, a class has that many rows in a run, and takes the largest cosine.
+    """
+
+    def __init__(self, embedding_dim: int | None, n_outputs: int | None, centres: int = 1) -> None:
+        super().__init__(embedding_dim, n_outputs)
+        self.centres = centres
+
+    def parameters(self) -> dict[str, Parameter]:
+        shape = (self.n_outputs * self.centres, self.embedding_dim)
+        return {"weight": Parameter.uniform(shape, math.sqrt(6 / sum(shape)))}
+
+    def project(self, embeddings: Array, params: Variables, operand_dtype: str | None) -> Any:
+        product = cosines(embeddings, params.raw("weight"), operand_dtype)
+        if self.centres > 1 and params.are_shards:
+            raise ValueError("a head with several centres for each class cannot be sharded")
+        return product if self.centres == 1 else SubCentres(product, self.centres)
+
+
+def cosines(embeddings: Array, columns: Array, operand_dtype: str | None) -> Product:
+    rows = ops.as_operand(embeddings / ops.magnitude(embeddings), embeddings, operand_dtype)
+    return Product(rows, columns, None, ops.inverse_norm(rows), True, operand_dtype)

@@ -48,6 +48,19 @@ class Window:
         share = ops.mean(ops.cast_like(self.counted, values), self.axes)
         return ops.divide_or_zero(ops.mean(keep(self.counted, values), self.axes), share)
 
+    def halve(self, x: Array) -> Array:
+        """`x` averaged over pairs of pixels along each spatial axis; an odd one starts with a 0."""
+        for axis in self.axes:
+            if x.shape[axis] > 1:
+                x = ops.pad(x, axis, 1, 0) if x.shape[axis] % 2 else x
+                pairs = x.reshape(*x.shape[:axis], x.shape[axis] // 2, 2, *x.shape[axis + 1 :])
+                x = ops.mean(pairs, axis + 1)
+        return x
+
+    def halved(self) -> "Window":
+        """The window for halved images."""
+        return Window(self.taps, self.axes, None if self.holes is None else self.halve(self.holes))
+
     def counted_channels(self) -> Array | None:
         return None if self.counted is None else ops.any(self.counted, self.axes)
 
@@ -63,6 +76,7 @@ class Image(Spec):
     channel_axis: int | None = None
 
     input_names: ClassVar[tuple[str, ...]] = ("prediction", "target")
+    fixed_fields: ClassVar[tuple[str, ...]] = ("sigma",)
     example_priority: ClassVar[int] = 4
 
     def formula(self, x: Array, y: Array, window: Window) -> Array:
@@ -70,9 +84,6 @@ class Image(Spec):
 
     def smallest_side(self) -> int:
         return self.window_size
-
-    def schedulable(self) -> list[str]:
-        return [name for name in super().schedulable() if name != "sigma"]
 
     def evaluate(self, call: Call) -> Array:
         x, y = call.floating(call.inputs[0]), call.floating(call.inputs[1])

@@ -60,6 +60,11 @@ class Logits:
         """sin θ where a cosine head's target logit is cos θ; accurate near 0 and π."""
         return self._source.target_sine()
 
+    @property
+    def target_weight(self) -> Array:
+        """The head's weight for each example's class, [..., embedding_dim]."""
+        return self._source.target_weight()
+
     def of_target_class(self, values: Any) -> Array:
         """Each example's entry in a tuple with one for each class. A number stays as it is."""
         if not isinstance(values, tuple):

@@ -17,16 +17,19 @@ class Lowered:
     def _write(self, name: str, value: Array) -> None:
         raise NotImplementedError
 
+    def _shard(self, name: str, mesh: Any, axis: str | None) -> None:
+        raise TypeError("this module holds no arrays; pass its params= to shard_classes")
+
     def _advances_state(self) -> bool:
         raise NotImplementedError
 
-    def get_logits(self, embeddings: Any) -> Array:
+    def get_logits(self, embeddings: Any, **options: Any) -> Array:
         """The head's output, with no margin or scale in it."""
-        return self.spec.get_logits(embeddings, params=self.get_params())
+        return self.spec.get_logits(embeddings, params=self.get_params(), **options)
 
-    def get_score(self, embeddings: Any) -> Array:
+    def get_score(self, embeddings: Any, **options: Any) -> Array:
         """One score for each example; higher means more bonafide."""
-        return self.spec.get_score(embeddings, params=self.get_params())
+        return self.spec.get_score(embeddings, params=self.get_params(), **options)
 
     def terms(self, *inputs: Any, **options: Any) -> dict[str, Array]:
         """Each term's value before its weight. The state does not advance."""
@@ -52,9 +55,9 @@ class Lowered:
         stored = self.get_state() if state is None else {}
         if not (stored and self._advances_state()):
             return self.spec(*inputs, params=params, state=state or stored, **options)
-        positional_logits = len(inputs) == 3 and self.spec.takes_positional_logits()
-        named = self.spec.name_inputs(inputs[:2] if positional_logits else inputs, dict(options))
-        state = self.spec.update(stored, *named.values(), mask=options.get("mask"), params=params)
+        named = self.spec.name_inputs(self.spec.split_logits(inputs, None)[0], dict(options))
+        shared = {key: options.get(key) for key in ("mask", "over", "classes_over")}
+        state = self.spec.update(stored, *named.values(), params=params, **shared)
         loss = self.spec(*inputs, params=params, state=state, **options)
         self._store(state)  # only now, so that a call which raises changes nothing
         return loss

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from dualloss import ops
 from dualloss.ops import Array
 from dualloss.spec.base import Spec
-from dualloss.spec.call import Call, keep
-from dualloss.spec.fields import Range
+from dualloss.spec.call import Call
+from dualloss.spec.fields import Domain
 from dualloss.spec.targets import find_axis
 
 if TYPE_CHECKING:
@@ -16,8 +16,10 @@ if TYPE_CHECKING:
 class Pointwise(Spec):
     """`formula` takes floating arrays of one shape and returns one of that shape."""
 
-    domains: ClassVar[dict[str, Range]] = {}
+    domains: ClassVar[dict[str, Domain]] = {}
     """The values that an input may hold, by its name in `formula`."""
+    shared_inputs: ClassVar[tuple[str, ...]] = ()
+    """The inputs that may be one number, or have size 1 along any axis."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -27,21 +29,39 @@ class Pointwise(Spec):
                 f"{cls.__name__}: formula must have an input named {name!r}, as domains has"
             )
 
+    def domain_of(self, name: str) -> Domain | None:
+        return self.domains.get(name)
+
     def read_inputs(self, call: Call) -> list[Array]:
         inputs = tuple([call.floating(x) for x in call.inputs])
+        shape = inputs[0].shape
+        inputs = tuple(
+            [self._stretched(name, x, shape) for name, x in zip(call.names, inputs, strict=True)]
+        )
         call.require_same_shape(inputs)
-        counted = call.counted(inputs[0].shape)
-        kept = [keep(counted, x, 1.0) for x in inputs]
-        for name, x in zip(call.names, kept, strict=True):
-            if name in self.domains:
-                call.require_within(self.domains[name], x, name)
+        kept = []
+        for name, x in zip(call.names, inputs, strict=True):
+            domain = self.domain_of(name)
+            kept.append(
+                call.without_uncounted(x, 0.5 if domain is None or domain.holds(0.5) else 1.0)
+            )
+            if domain is not None:
+                call.require_within(domain, kept[-1], name)
         return kept
+
+    def _stretched(self, name: str, x: Array, shape: tuple[int, ...]) -> Array:
+        if name not in self.shared_inputs or x.ndim not in (0, len(shape)):
+            return x
+        fits = all([size == 1 or size == full for size, full in zip(x.shape, shape, strict=False)])
+        return ops.broadcast_to(x, shape) if fits else x
 
     def per_class(self, field: str, like: Array, class_axis: int | None) -> Array:
         """A field that holds one number or one for each class, shaped to broadcast with `like`."""
         values = getattr(self, field)
         if not isinstance(values, tuple):
             return values
+        if len(values) == 1:
+            return values[0]
         axis = find_axis(
             type(self).__name__,
             ("class_axis", class_axis),
@@ -54,9 +74,7 @@ class Pointwise(Spec):
     def examples(self, rng: "np.random.Generator") -> tuple[Any, ...]:
         lists = [value for value in self.fields().values() if isinstance(value, tuple)]
         shape = (6, len(lists[0]) if lists else 5)
+        domains = [self.domain_of(name) for name in self.input_names]
         return tuple(
-            self.domains[name].sample(rng, shape)
-            if name in self.domains
-            else rng.normal(0, 2, shape)
-            for name in self.input_names
+            rng.normal(0, 2, shape) if x is None else x.sample(rng, shape) for x in domains
         )

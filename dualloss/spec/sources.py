@@ -1,9 +1,11 @@
 """Where lazy logits get their numbers: a matrix at hand, or a head's product that is not built."""
 
 import math
+from typing import Any
 
 from dualloss import ops
-from dualloss.ops import Array, Product
+from dualloss.ops import Array
+from dualloss.ops.product import Picked
 from dualloss.spec.targets import in_range
 
 
@@ -15,68 +17,75 @@ class Source:
         labels: Array | None,
         matrix: Array | None,
         axis: int,
-        product: Product | None = None,
+        product: Any = None,
         embeddings: Array | None = None,
     ) -> None:
         """Without `matrix`, the logits are `product`'s, and `axis` is the last."""
         self.labels = None if labels is None else in_range(labels)
-        self._given_labels = labels
+        self._given_labels: Array = labels
         self.axis, self.product, self.embeddings = axis, product, embeddings
         self._matrix = matrix
-        self._weight_rows: Array | None = None
+        self._picked: Picked | None = None
+        self.weightless: Array | None = None
+        """Where the loss is multiplied by 0, and so must be finite."""
         self._target: Array | None = None
         self.is_lazy = matrix is None and product is not None and product.is_large()
 
     def matrix(self) -> Array:
         """Classes on `self.axis`."""
         if self._matrix is None:
-            assert self.product is not None
             self._matrix = self.product.matrix()
         return self._matrix
 
     def n_columns(self) -> int:
         if self._matrix is None and self.product is not None:
-            return self.product.weight.shape[0]  # type: ignore[no-any-return]
+            return self.product.n_columns()  # type: ignore[no-any-return]
         return self.matrix().shape[self.axis]  # type: ignore[no-any-return]
 
     def column(self, index: int) -> Array:
-        if self.is_lazy and self.product is not None:
-            bias = None if self.product.bias is None else self.product.bias[index : index + 1]
-            single = self.product._replace(weight=self.product.weight[index : index + 1], bias=bias)
-            return single.matrix()[..., 0]
+        if self.is_lazy:
+            return self.product.column(index)
         return ops.moveaxis(self.matrix(), self.axis, 0)[index]
 
     def is_target(self) -> Array:
         return ops.one_hot(self._given_labels, self.n_columns(), self.axis)
 
-    def weight_rows(self) -> Array:
-        """The head's weight at each example's label."""
-        assert self.product is not None
-        if self._weight_rows is None and self.is_lazy:
-            self._weight_rows, self.product = self.product.gather(self.labels)
-        elif self._weight_rows is None:
-            self._weight_rows = ops.take(self.product.weight, self.labels)
-        return self._weight_rows
+    def picked(self) -> Picked:
+        """The head at each example's label."""
+        if self._picked is None:
+            self._picked = self.product.pick(self.labels)
+            self.product = self._picked.rest
+        return self._picked
+
+    def target_weight(self) -> Array:
+        return self.picked().weight_rows()
 
     def target(self) -> Array:
-        if self._target is None and self.is_lazy and self.product is not None:
-            self._target = self.product.entries(self.weight_rows(), self.labels)
-        elif self._target is None:
-            picked = ops.where(self.is_target(), self.matrix(), 0.0)
-            self._target = ops.computed_once(ops.sum(picked, self.axis))
+        if self._target is None:
+            if self.is_lazy:
+                target = ops.where(self._given_labels < 0, 0.0, self.picked().logit())
+            else:
+                target = ops.sum(ops.where(self.is_target(), self.matrix(), 0.0), self.axis)
+            self._target = self._finite_if_weightless(ops.computed_once(target))
         return self._target
 
+    def _finite_if_weightless(self, target: Array) -> Array:
+        if self.weightless is None:
+            return target
+        return ops.where(self.weightless & (target == -math.inf), 0.0, target)
+
     def scaled_matrix(self, scale: Array) -> Array:
-        if ops.is_number(scale) or scale.ndim == 0:
-            return self.matrix() if ops.is_number(scale) and scale == 1 else self.matrix() * scale
-        return self.matrix() * ops.expand_dims(scale, self.axis)
+        matrix = self.matrix()
+        if ops.is_number(scale):
+            return matrix if scale == 1 else matrix * scale
+        scale = scale if scale.ndim == 0 else ops.expand_dims(scale, self.axis)
+        return ops.scale_logits(matrix, scale)
 
     def others(self, scale: Array) -> tuple[Array, Array]:
         """The split log-sum-exp of `scale` times every logit but the target."""
         if self.is_lazy:
-            self.weight_rows()  # first, so that the product below is the one that `gather` returned
-            assert self.product is not None
-            return self.product.scaled(scale).logsumexp(self.labels)
+            self.picked()  # first, for the product that it leaves
+            return self.product.scaled(scale).logsumexp(self.labels)  # type: ignore[no-any-return]
         rest = ops.where(self.is_target(), -math.inf, self.scaled_matrix(scale))
         return ops.split_logsumexp(rest, self.axis)
 
@@ -97,7 +106,6 @@ class Source:
         """Σ coefficient × (target − logit) over the classes."""
         if self.is_lazy:
             total = self.target() * ops.sum(coefficients)
-            assert self.product is not None
             return total - self.product.weighted_sum(coefficients)
         gaps = ops.expand_dims(self.target(), self.axis) - self.matrix()
         return ops.sum(ops.weigh(ops.along(coefficients, self.axis, gaps.ndim), gaps), self.axis)
@@ -110,11 +118,7 @@ class Source:
         if self.product is None:
             return sine
         # Near ±1 a cosine has lost the angle to rounding; the two unit vectors still hold it.
-        x = self.product.rows * ops.expand_dims(self.product.row_scale, -1)
-        w = self.product.operand(self.weight_rows())
-        w = w * ops.inverse_norm(w, keepdims=True)
-        exact = ops.sqrt(ops.sum((x - w) ** 2, -1) * ops.sum((x + w) ** 2, -1)) / 2
-        return ops.where((ops.abs(cosine) > 0.99) & has_weight_row, exact, sine)
+        return ops.where((ops.abs(cosine) > 0.99) & has_weight_row, self.picked().sine(), sine)
 
 
 class EveryClass(Source):
@@ -130,14 +134,14 @@ class EveryClass(Source):
         """The same logits, with the largest of each example as its target."""
         return Source(ops.argmax(self.scaled_matrix(scale), self.axis), self.matrix(), self.axis)
 
-    def weight_rows(self) -> Array:
-        assert self.product is not None
-        return ops.take(self.product.weight, ops.argmax(self.shares, 0))
+    def picked(self) -> Picked:
+        return self.product.pick(ops.argmax(self.shares, 0))  # type: ignore[no-any-return]
+
+    def target_weight(self) -> Array:
+        return ops.cast_like(ops.take(self.product.weight, self.labels), self.shares)
 
     def target(self) -> Array:
-        logits = ops.moveaxis(self.matrix(), self.axis, 0)
-        # A class that is both impossible and unwanted adds nothing, and must not add 0 × ∞.
-        return ops.where((self.shares == 0) & (logits == -math.inf), 0.0, logits)
+        return self._finite_if_weightless(ops.moveaxis(self.matrix(), self.axis, 0))
 
     def others(self, scale: Array) -> tuple[Array, Array]:
         top = self.at_top(scale)

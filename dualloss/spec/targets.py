@@ -62,6 +62,7 @@ class Targets:
         n_classes: int | None,
         axis: int | None,
         ignore_index: int | None,
+        probabilities: bool = True,
     ) -> None:
         """`axis` is the class axis of a distribution; None for labels."""
         self.n_classes, self.axis = n_classes, axis
@@ -72,8 +73,10 @@ class Targets:
         self.counted = call.counted(self.shape)
         if axis is None:
             self._read_labels(call, targets, ignore_index)
-        else:
+        elif probabilities:
             self._read_distribution(call, call.floating(targets), axis, ignore_index)
+        else:
+            self.distribution = keep(self.counted_along(axis), call.floating(targets))
 
     def _read_labels(self, call: Call, given: Array, ignore_index: int | None) -> None:
         labels = call.floating(given) if ops.is_floating(given) else ops.to_index(given)

@@ -2,6 +2,7 @@
 
 from dualloss import ops
 from dualloss.ops import Array
+from dualloss.ops.groups import Group
 from dualloss.spec.call import Call
 from dualloss.spec.parameters import Parameter
 
@@ -11,16 +12,31 @@ class Variables:
 
     def __init__(self, call: Call, values: dict[str, Array]) -> None:
         self._call, self._values, self._keeps_integers = call, values, False
+        self.are_shards = False
+        """Whether the head's parameters hold only this device's classes."""
 
     @classmethod
-    def of_parameters(cls, call: Call, layout: dict[str, Parameter]) -> "Variables":
+    def of_parameters(
+        cls, call: Call, layout: dict[str, Parameter], by_class: list[str]
+    ) -> "Variables":
         if call.params and set(call.params) != set(layout):
             raise call.error("params", f"have the keys {list(layout)}", list(call.params))
+        variables, classes = cls(call, dict(call.params)), call.context.classes
+        whole = all([tuple(x.shape) == layout[name].shape for name, x in call.params.items()])
+        variables.are_shards = classes.size > 1 and not whole
         for name, value in call.params.items():
-            if tuple(value.shape) != layout[name].shape:
-                expected = f"have the shape {layout[name].shape}"
-                raise call.error(f"params[{name!r}]", expected, tuple(value.shape))
-        return cls(call, call.params)
+            shapes, hint = [layout[name].shape], ""
+            if variables.are_shards and name in by_class:
+                shapes, hint = _shard_shapes(layout[name].shape, classes), " of this device's shard"
+            elif name in by_class and value.ndim and value.shape[0] > shapes[0][0]:
+                hint = " (if it is padded for a mesh, pass classes_over=)"
+            if tuple(value.shape) not in shapes:
+                raise call.error(
+                    f"params[{name!r}]", f"have the shape{hint} {shapes[0]}", tuple(value.shape)
+                )
+            if value.ndim and value.shape[0] == 0:  # a rank with no class takes part with a dummy
+                variables._values[name] = ops.pad(value, 0, 0, shapes[0][0])
+        return variables
 
     @classmethod
     def of_state(
@@ -51,3 +67,10 @@ class Variables:
         value = self.raw(name)
         integer = self._keeps_integers and not ops.is_floating(value)
         return value if integer else self._call.floating(value)
+
+
+def _shard_shapes(shape: tuple[int, ...], classes: Group) -> list[tuple[int, ...]]:
+    """A full shard, which JAX pads; and for torch, what is left for this rank."""
+    rows = -(-shape[0] // classes.size)
+    left = shape[0] - classes.rank * rows if isinstance(classes.rank, int) else rows
+    return [(rows, *shape[1:]), (max(0, min(rows, left)), *shape[1:])]

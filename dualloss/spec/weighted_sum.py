@@ -105,14 +105,18 @@ class WeightedSum(Spec):
         return present(**checked)
 
     def terms(self, *inputs: Any, **options: Any) -> dict[str, Array]:
+        inputs, options["logits"] = self.split_logits(inputs, options.get("logits"))
         keywords = ("mask", "sample_weight", "normalizer", "logits", "params", "state")
         arguments = present(**{key: options.pop(key, None) for key in keywords})
+        groups = {key: options.pop(key, None) for key in ("over", "classes_over")}
         arguments["inputs"] = self.name_inputs(inputs, options)
         arguments["scheduled"] = self.check_scheduled(options)
         values = {}
         for name, term in self.by_name.items():
             own = self._arguments_of(name, arguments)
-            values[name] = term.spec(*own.pop("inputs").values(), **own.pop("scheduled", {}), **own)
+            values[name] = term.spec(
+                *own.pop("inputs").values(), **own.pop("scheduled", {}), **own, **groups
+            )
         return values
 
     def count(
@@ -122,6 +126,7 @@ class WeightedSum(Spec):
         mask: Any = None,
         sample_weight: Any = None,
         one_hot: bool | None = None,
+        over: Any = None,
     ) -> dict[str, Array]:
         """Each term's count, by name, as `normalizer` takes them."""
         return {
@@ -130,6 +135,7 @@ class WeightedSum(Spec):
                 mask=self._entry(name, "mask", mask, optional=True),
                 sample_weight=self._entry(name, "sample_weight", sample_weight, optional=True),
                 one_hot=one_hot,
+                over=over,
             )
             for name, term in self.by_name.items()
         }
@@ -145,10 +151,12 @@ class WeightedSum(Spec):
             for i in range(width)
         )
 
-    def _run_head(self, method: str, embeddings: Any, params: Any) -> Array:
+    def _run_head(self, method: str, embeddings: Any, params: Any, classes_over: Any) -> Array:
         name, term = next(iter(self.by_name.items()))
         entry = self._entry(name, "embeddings", embeddings)
-        return term.spec._run_head(method, entry, None if params is None else params.get(name))
+        return term.spec._run_head(
+            method, entry, None if params is None else params.get(name), classes_over
+        )
 
     def _loss(self, arguments: Arguments, context: Context) -> Array:
         total = None
@@ -177,7 +185,9 @@ class WeightedSum(Spec):
         given = list(arguments["inputs"].values())
         normalizer = arguments.get("normalizer")
         if isinstance(normalizer, Mapping):
-            normalizer = self._for_known_terms("normalizer", normalizer).get(name)
+            if name not in self._for_known_terms("normalizer", normalizer):
+                raise ValueError(f"WeightedSum: normalizer must have an entry for {name}")
+            normalizer = normalizer[name]
         scheduled = arguments.get("scheduled", {}).get(name, {})
         return present(
             inputs={key: self._entry(name, key, given[i]) for i, key in enumerate(names)},

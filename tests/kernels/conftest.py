@@ -15,14 +15,14 @@ INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
 def interpreted_launch(programs, inputs, outputs, odds, options):
     """Stands in for jax-triton, which needs a GPU: the same kernel and arguments, on the host."""
-    *arrays, n_rows, n_columns, odds_width = inputs
+    *arrays, n_rows, n_columns, odds_lines = inputs
 
     def to_torch(x):
         wide = np.array(x, np.int32 if x.dtype == np.int32 else np.float32)
         return torch.from_numpy(wide).to(getattr(torch, x.dtype.name))
 
     def on_host(arrays, odds):
-        given = [*map(to_torch, arrays), n_rows, n_columns, odds_width]
+        given = [*map(to_torch, arrays), n_rows, n_columns, odds_lines]
         odds = None if odds is None else to_torch(odds)
         results = torch_tiles.launch(programs, given, outputs, odds, options)
         return [x.float().numpy().astype(t.dtype) for x, t in zip(results, types, strict=True)]

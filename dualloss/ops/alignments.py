@@ -1,0 +1,52 @@
+"""The sum over all alignments of a label sequence with a sequence of frames."""
+
+from dualloss.ops.arrays import arange, broadcast_to, cast_like, constant, pad, stack, take_along
+from dualloss.ops.dispatch import Array, framework_of
+from dualloss.ops.elementwise import where
+from dualloss.ops.loops import fold
+from dualloss.ops.reductions import log_softmax, logsumexp
+
+IMPOSSIBLE = -1e30
+"""Stands for log 0, so that no slope is 0 × ∞."""
+
+
+def log_alignments(
+    logits: Array, labels: Array, frames: Array, lengths: Array, blank: int
+) -> Array:
+    """log P(labels) for each sequence, or at most `IMPOSSIBLE / 2` if no alignment exists.
+
+    `logits` is [time, batch, classes] and `labels` is [batch, longest]; `frames` and `lengths` say
+    how much of each counts.
+    """
+    if framework_of(logits) == "torch":
+        import dualloss.ops.torch_alignments as torch_alignments
+
+        return torch_alignments.log_alignments(logits, labels, frames, lengths, blank)
+    return by_recursion(logits, labels, frames, lengths, blank)
+
+
+def log_probabilities(logits: Array) -> Array:
+    log_p = log_softmax(logits)
+    return where(log_p < IMPOSSIBLE, IMPOSSIBLE, log_p)
+
+
+def by_recursion(logits: Array, labels: Array, frames: Array, lengths: Array, blank: int) -> Array:
+    """The forward recursion of Graves et al., over the labels with a blank around each."""
+    time, (batch, longest) = logits.shape[0], labels.shape
+    states = pad(
+        stack([0 * labels + blank, labels], -1).reshape(batch, 2 * longest), 1, 0, 1, blank
+    )
+    may_skip = (states != blank) & (states != pad(states, 1, 2, 0, blank)[:, :-2])
+    emissions = take_along(log_probabilities(logits), broadcast_to(states, (time, *states.shape)))
+
+    def step(alpha: Array, emission: Array, running: Array) -> Array:
+        earlier = pad(alpha, 1, 2, 0, IMPOSSIBLE)
+        sources = [alpha, earlier[:, 1:-1], where(may_skip, earlier[:, :-2], IMPOSSIBLE)]
+        return where(running[:, None], logsumexp(stack(sources), 0) + emission, alpha)
+
+    position = arange(2 * longest + 1, labels)
+    nothing = 0 * cast_like(states, logits) + 0 * emissions[:1].sum(0)
+    start = nothing + where(position == 0, constant(0.0, logits), IMPOSSIBLE)
+    alpha = fold(step, start, [emissions, arange(time, labels)[:, None] < frames])
+    to_end = 2 * lengths[:, None] - position
+    return logsumexp(where((to_end == 0) | (to_end == 1), alpha, IMPOSSIBLE))

@@ -1,0 +1,62 @@
+"""The devices that share a batch or a head, and what they exchange."""
+
+from typing import Any
+
+from dualloss.ops.arrays import limits
+from dualloss.ops.dispatch import Array
+from dualloss.ops.elementwise import exp, log, where
+
+
+class Rows:
+    """Where this device's rows lie among those of all devices."""
+
+    start: Any = 0
+
+    def gather(self, x: Array) -> Array:
+        """Every device's rows, in rank order."""
+        return x
+
+    def own(self, x: Array) -> Array:
+        """This device's rows of an array that has them all."""
+        return x
+
+
+class Group:
+    """One device alone. The frameworks' groups override what they exchange."""
+
+    size = 1
+    rank: Any = 0
+
+    def sum(self, x: Array) -> Array:
+        return x
+
+    def is_same(self, other: "Group") -> bool:
+        return False
+
+    def sum_of_parts(self, x: Array) -> Array:
+        """The sum of what each class shard adds to one result."""
+        return x
+
+    def shared(self, x: Array) -> Array:
+        """`x` as every class shard reads it: its gradient is the sum of theirs."""
+        return x
+
+    def for_averaging(self, x: Array) -> Array:
+        """`x`, whose true gradient must survive the averaging of data-parallel training."""
+        return x
+
+    def max(self, x: Array) -> Array:
+        """With no slope."""
+        return x
+
+    def rows(self, x: Array) -> Rows:
+        """The layout of arrays that are as long as `x` on each device."""
+        return Rows()
+
+    def logsumexp(self, shift: Array, rest: Array) -> tuple[Array, Array]:
+        """One split log-sum-exp from each device's."""
+        if self.size == 1:
+            return shift, rest
+        largest = self.max(shift)
+        total = self.sum(where(shift == -limits(shift).largest, 0.0, exp(shift - largest + rest)))
+        return largest, log(where(total == 0, 1.0, total))

@@ -1,0 +1,42 @@
+"""Loops that a framework can differentiate without holding every step's temporaries."""
+
+from collections.abc import Callable, Sequence
+
+from dualloss import tuning
+from dualloss.ops.dispatch import Array, backend_of, framework_of
+
+_BLOCK_ENTRIES = 2**21
+
+
+def map_blocks(
+    function: Callable[..., Array], split: Sequence[Array], shared: Sequence[Array], row_cost: int
+) -> Array:
+    """`function(*split, *shared)` on blocks of `split`'s rows, with the results concatenated.
+
+    `row_cost` is the number of entries that the function builds for one row. It runs again in the
+    backward pass, and must take every array that needs a gradient as an argument.
+    """
+    like = split[0]
+    if not backend_of(like).works_in_blocks():
+        return function(*split, *shared)
+    height = tuning.current.block_columns or 32 + _BLOCK_ENTRIES // (row_cost + 1)
+    if like.shape[0] <= height:
+        return function(*split, *shared)
+    if framework_of(like) == "torch":
+        import dualloss.ops.torch_loops as torch_loops
+
+        return torch_loops.map_blocks(function, split, shared, height)
+    import dualloss.ops.jax_rules as jax_rules
+
+    return jax_rules.map_blocks(function, split, shared, height)
+
+
+def fold(step: Callable[..., Array], start: Array, sequences: Sequence[Array]) -> Array:
+    """`carry = step(carry, *entries)` along the first axis of `sequences`."""
+    if framework_of(start) == "jax":
+        import jax
+
+        return jax.lax.scan(lambda carry, x: (step(carry, *x), None), start, tuple(sequences))[0]
+    for entries in zip(*[list(sequence) for sequence in sequences], strict=True):
+        start = step(start, *entries)
+    return start

@@ -1,0 +1,46 @@
+"""Splits a head's parameters by class over the devices of a mesh."""
+
+from typing import Any
+
+from dualloss.engine import tree
+from dualloss.ops.dispatch import Array
+from dualloss.spec import Spec
+from dualloss.spec.lowered import Lowered
+
+
+def shard_classes(loss: Any, mesh: Any, axis: str | None = None, *, params: Any = None) -> Any:
+    """Split each head's weight and bias by class over one axis of `mesh`.
+
+    Given a torch or NNX module, this replaces its parameters, so call it before you make the
+    optimizer. Given a spec and its `params`, it returns them as JAX arrays. `axis` may be left out
+    if the mesh has only one.
+
+    JAX splits only evenly, so there the classes are padded with rows that the loss ignores and
+    that `save_checkpoint` drops.
+    """
+    if isinstance(loss, Lowered) and params is None:
+        for path in loss.spec.class_parameters():
+            *terms, name = path.split(".")
+            owner = getattr(loss, terms[0]) if terms else loss
+            owner._shard(name, mesh, axis)
+        return loss
+    spec = loss if isinstance(loss, Spec) else loss.spec
+    leaves: list[Array] = []
+    structure = tree.flatten(params, leaves)
+    named = zip(tree.paths(structure), leaves, strict=True)
+    heads = spec.class_parameters()
+    return tree.unflatten(
+        structure, [on_jax_mesh(x, mesh, axis) if path in heads else x for path, x in named]
+    )
+
+
+def on_jax_mesh(x: Array, mesh: Any, axis: Any) -> Array:
+    import jax
+    import numpy as np
+
+    if (axis is None and len(mesh.axis_names) > 1) or axis not in (None, *mesh.axis_names):
+        raise ValueError(f"axis must be one of the mesh's {mesh.axis_names}, got {axis!r}")
+    axis = axis or mesh.axis_names[0]
+    padding = [(0, -len(x) % mesh.shape[axis])] + [(0, 0)] * (x.ndim - 1)
+    layout = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(axis))
+    return jax.device_put(np.pad(x, padding), layout)
