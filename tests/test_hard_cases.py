@@ -310,7 +310,7 @@ def test_msssim_of_an_image_against_its_inverse(backend):
         np.random.default_rng(0).random((1, 1, 64, 64)),
     )
     loss, grad, _ = run(backend, spec, 1 - image, image)
-    assert spec(1 - image - 20 * grad, image) < loss - 1e-3
+    assert spec(1 - image - 0.1 * np.sign(grad), image) < loss - 1e-3
 
 
 def test_ctc_with_an_impossible_class_and_an_impossible_target(backend):

@@ -24,7 +24,7 @@ LABELLED = {"to_onehot_y": True, "softmax": True}
 
 def pml_head(cls, **options):
     def loss(x, y, weight):
-        peer = cls(5, 8, **options)
+        peer = cls(num_classes=5, embedding_size=8, **options)
         peer.W.data = weight.T
         return peer(x, y)
 
@@ -148,7 +148,7 @@ def optax_ctc(logits, labels, frames, lengths):
 OPTAX = [
     (dl.LogCosh(), optax.log_cosh),
     (dl.Hinge(), optax.hinge_loss),
-    (dl.Poly1(), lambda x, y: optax.poly_loss_cross_entropy(x, np.eye(5)[y])),
+    (dl.Poly1(), lambda x, y: optax.losses.poly_loss_cross_entropy(x, np.eye(5)[y])),
     (dl.Sparsemax(), optax.losses.multiclass_sparsemax_loss),
     (dl.CTC(batch_first=True), optax_ctc),
     (dl.BCE(), optax.sigmoid_binary_cross_entropy),

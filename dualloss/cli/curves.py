@@ -41,7 +41,7 @@ def line_for(spec: Spec) -> Line:
         return Line(
             "degrees between an embedding and its class", np.linspace(1, 179, 179), at_angle, params
         )
-    if isinstance(spec, Headed) and spec.embedding_dim is None:
+    if isinstance(spec, Headed) and spec.embedding_dim is None and spec.takes_probabilities():
         last = np.eye(first.shape[-1])[-1:]
         target = np.array([spec.classes_for(first.shape[-1]) - 1])
         label = "the last class's logit, when it is the target and the others are 0"

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from dualloss import tuning
 from dualloss.engine import jax_sharded
 from dualloss.engine.job import Context, Job
-from dualloss.ops.dispatch import Array, is_number
+from dualloss.ops.dispatch import Array, is_number, wraps_jax_array
 from dualloss.ops.jax_groups import MeshAxis
 
 
 def run(job: Job, leaves: list[Any]) -> Any:
-    leaves = [x.__jax_array__() if hasattr(type(x), "__jax_array__") else x for x in leaves]
+    leaves = [x.__jax_array__() if wraps_jax_array(x) else x for x in leaves]
     leaves = [
         leaf if isinstance(leaf, jax.Array) or is_number(leaf) else job.as_numpy(leaves, index)
         for index, leaf in enumerate(leaves)

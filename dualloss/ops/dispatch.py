@@ -29,17 +29,14 @@ def framework_of(value: object) -> str:
     if torch is not None and isinstance(value, torch.Tensor):
         return "torch"
     jax = sys.modules.get("jax")
-    if jax is not None and (isinstance(value, jax.Array) or _wraps_jax_array(value)):
+    if jax is not None and (isinstance(value, jax.Array) or wraps_jax_array(value)):
         return "jax"
     return "numpy"
 
 
-def _wraps_jax_array(value: object) -> bool:
-    return (
-        "flax" in sys.modules
-        and type(value) not in (float, int)
-        and hasattr(type(value), "__jax_array__")
-    )
+def wraps_jax_array(value: object) -> bool:
+    """As an `nnx.Param` does."""
+    return getattr(value, "__jax_array__", None) is not None
 
 
 def backend_of(*values: object) -> Any:

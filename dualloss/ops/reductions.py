@@ -73,6 +73,8 @@ def normalize(x: Array, axis: int = -1) -> Array:
 
 
 def _shift(x: Array, axis: int) -> Array:
+    if x.shape[axis] == 0:
+        return sum(stop_gradient(x), axis, keepdims=True) - limits(x).largest
     largest = max(stop_gradient(x), axis, keepdims=True)
     return where(largest == -math.inf, -limits(x).largest, largest)
 
