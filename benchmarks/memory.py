@@ -31,13 +31,15 @@ def jax_step(spec, params, inputs):
 
 def measure(name, framework, batch, dim, classes):
     rng, cls = np.random.default_rng(0), dualloss.LOSS_REGISTRY.get(name)
-    spec = cls(embedding_dim=dim, n_classes=classes)
-    inputs = rng.standard_normal((batch, dim), np.float32), rng.integers(classes, size=batch)
+    has_head = "embedding_dim" in cls.field_kinds
+    spec = cls(embedding_dim=dim, n_classes=classes) if has_head else cls()
+    x, labels = rng.standard_normal((batch, dim), np.float32), rng.integers(classes, size=batch)
+    inputs = x, x[::-1] + x if spec.input_names[1] == "keys" else labels
     params = spec.init(0)
     step, times = {"torch": torch_step, "jax": jax_step}[framework](spec, params, inputs), []
     peak = host_peak_bytes(lambda: times.append(seconds(step)))
     beyond = peak - sum(value.nbytes for value in params.values())
-    size = f"{batch} × {dim} × {classes:,}"
+    size = f"{batch} × {dim}" + f" × {classes:,}" * has_head
     print(f"| {name}, {size} | {framework} | {beyond / 1e6:.0f} | {times[0]:.1f} |")
 
 

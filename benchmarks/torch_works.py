@@ -235,3 +235,66 @@ def ssim(device):
     }
     floor = functools.partial(bandwidth_floor, [x, y], [x])
     return torch_work(f"SSIM, {size}", "pytorch-msssim", steps, floor, device, 1e-2)
+
+
+@work("torch-msssim", "cpu", "gpu")
+def msssim(device):
+    import pytorch_msssim
+
+    x, y, size = image_pair(device)
+    ours, peer = dualloss.MSSSIM(), pytorch_msssim.MS_SSIM(data_range=1)
+    steps = {"ours": step(lambda: ours(x, y), x), "peer": step(lambda: 1 - peer(x, y), x)}
+    floor = functools.partial(bandwidth_floor, [x, y], [x])
+    return torch_work(f"MSSSIM, {size}", "pytorch-msssim", steps, floor, device, 1e-2)
+
+
+@work("torch-supcon", "cpu", "gpu")
+def supcon(device):
+    from pytorch_metric_learning.losses import SupConLoss
+
+    x = torch.randn(4096, 128, device=place(device), requires_grad=True)
+    y = torch.randint(100, (4096,), device=place(device))
+    ours, peer = dualloss.SupCon(), SupConLoss()
+    steps = {"ours": step(lambda: ours(x, y), x), "peer": step(lambda: peer(x, y), x)}
+    floor = functools.partial(head_floor, x, x, x.dtype)
+    return torch_work("SupCon, 4096 × 128", "PML", steps, floor, device)
+
+
+@work("torch-infonce", "cpu", "gpu")
+def infonce(device):
+    size, half = (16384, True) if device == "gpu" else (4096, False)
+    a, b = (torch.randn(size, 128, device=place(device), requires_grad=True) for _ in range(2))
+
+    def plain(a, b):
+        logits = (F.normalize(a) @ F.normalize(b).T).float() / 0.07
+        return F.cross_entropy(logits, torch.arange(size, device=a.device))
+
+    losses = {"ours": dualloss.InfoNCE(), "peer": plain, "compiled": torch.compile(plain)}
+    steps = {k: step(functools.partial(f, a, b), a, b, autocast=half) for k, f in losses.items()}
+    floor = functools.partial(head_floor, a, b, torch.bfloat16 if half else a.dtype)
+    name = f"InfoNCE, {size} × 128"
+    return torch_work(name, "torch.nn", steps, floor, device, 5e-2 if half else 1e-3)
+
+
+@work("torch-corn", "cpu", "gpu")
+def corn(device):
+    from coral_pytorch.losses import corn_loss
+
+    x = torch.randn(2**16, 31, device=place(device), requires_grad=True)
+    y, ours = torch.randint(32, (2**16,), device=place(device)), dualloss.CORN()
+    steps = {"ours": step(lambda: ours(x, y), x), "peer": step(lambda: corn_loss(x, y, 32), x)}
+    floor = functools.partial(bandwidth_floor, [x, y], [x])
+    return torch_work("CORN, 65,536 × 32", "coral-pytorch", steps, floor, device)
+
+
+@work("torch-ctc", "cpu", "gpu")
+def ctc(device):
+    x = torch.randn(400, 32, 256, device=place(device), requires_grad=True)
+    labels = torch.randint(1, 256, (32, 60), device=place(device))
+    rest, ours = (labels, labels.new_full((32,), 400), labels.new_full((32,), 60)), dualloss.CTC()
+    steps = {
+        "ours": step(lambda: ours(x, *rest), x),
+        "peer": step(lambda: F.ctc_loss(x.log_softmax(2), *rest), x),
+    }
+    floor = functools.partial(bandwidth_floor, [x], [x])
+    return torch_work("CTC, 400 × 32 × 256", "torch.nn", steps, floor, device)

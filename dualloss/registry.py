@@ -1,6 +1,7 @@
 """The names by which configs refer to losses."""
 
 import difflib
+import unicodedata
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -95,7 +96,8 @@ def register_loss(name: str, *, replace: bool = False) -> Callable[[SpecClass], 
 def nearest(name: object, valid: Iterable[str]) -> str:
     """The end of an error message: the valid name that is most like `name`."""
     by_folded = {each.casefold(): each for each in valid}
-    matches = difflib.get_close_matches(str(name).casefold()[:100], by_folded, n=1, cutoff=0)
+    typed = unicodedata.normalize("NFKC", str(name)[:100]).casefold()
+    matches = difflib.get_close_matches(typed, by_folded, n=1, cutoff=0)
     return f"; the nearest valid name is {by_folded[matches[0]]!r}" if matches else ""
 
 

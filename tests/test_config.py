@@ -103,8 +103,11 @@ FAULTS = [
     (CLEAN + "      bonafide_label: 1", "bonafide_label is 1, but the file's label_map gives"),
     (CLEAN + "loss: {type: MSE}", "model.loss and loss differ"),
     (CLEAN.replace("  loss", "  losses"), "found no model.loss or loss"),
-    (CLEAN.replace("    - type: AM", "\t- type: AM"), "line 12"),
-    (CLEAN.encode("cp1252"), "UTF-8"),
+    (
+        CLEAN.replace("    - type: AM", "\t- type: AM"),
+        "'\\t' that cannot start any token at line 12",
+    ),
+    (CLEAN.encode("cp1252"), "utf-8"),
     ("", "found no model.loss"),
     ("loss: []", "expected a mapping with a 'type', or a list of them"),
     ("loss: [{Type: MSE}]", "the key 'type' is missing"),

@@ -1,7 +1,9 @@
 """Each example runs, and what it reports shows that it learned."""
 
+import os
 import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -38,3 +40,41 @@ def test_antispoofing(run, tmp_path, framework):
     output = run("antispoofing/train.py", "real", "fake", "--framework", framework)
     assert figures("EER", output) == [0]
     assert (tmp_path / "out/det.png").exists()
+
+
+def test_segmentation(run):
+    before, after = figures("training", run("segmentation.py"))
+    assert after > max(before, 0.7)
+
+
+def test_ordinal(run):
+    errors = figures("grades", run("ordinal.py"))
+    assert len(errors) == 4
+    assert max(errors) < 1.5  # always guessing the middle grade is off by 2
+
+
+def test_reconstruction(run):
+    noisy, restored = figures("PSNR", run("reconstruction.py"))
+    assert restored > noisy + 4
+
+
+def test_language_model(run):
+    baseline, model = figures("perplexity", run("language_model.py"))
+    assert model < 0.8 * baseline
+
+
+def test_sharded_jax():
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, EXAMPLES / "sharded_jax.py"]
+    output = subprocess.check_output(command, env=environment, text=True, timeout=300)
+    assert figures("accuracy", output)[0] > 0.8
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def test_sharded_torch():
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", *loopback, "--nproc-per-node=2"]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    command = [*torchrun, EXAMPLES / "sharded_torch.py"]
+    output = subprocess.check_output(command, env=environment, text=True, timeout=300)
+    assert figures("accuracy", output)[0] > 0.8

@@ -23,7 +23,7 @@ def check_size(content: bytes) -> None:
     total = 0
     sizes: dict[str | None, int] = {}
     open_collections: list[tuple[str | None, int]] = []
-    for event in yaml.parse(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+    for event in yaml.parse(content, yaml.SafeLoader):  # the C parser's errors quote no text
         if isinstance(event, yaml.AliasEvent):
             recursive = any(anchor == event.anchor for anchor, _ in open_collections)
             total += MOST_VALUES if recursive else sizes.get(event.anchor, 1)
