@@ -107,7 +107,7 @@ FAULTS = [
         CLEAN.replace("    - type: AM", "\t- type: AM"),
         "'\\t' that cannot start any token at line 12",
     ),
-    (CLEAN.encode("cp1252"), "utf-8"),
+    (CLEAN.encode("cp1252"), "not UTF-8"),
     ("", "found no model.loss"),
     ("loss: []", "expected a mapping with a 'type', or a list of them"),
     ("loss: [{Type: MSE}]", "the key 'type' is missing"),

@@ -40,6 +40,9 @@ def load_terms(path: Path, use_label_map: bool) -> list[Term]:
         losses, label = section(key), None
         if use_label_map and key:
             label = _bonafide_label(section("data.label_map") or section("label_map"))
+    except yaml.reader.ReaderError as error:
+        problem = f"{error.reason} at position {error.position}"
+        raise ValueError(f"{path}: it is not UTF-8 or UTF-16 text ({problem})") from None
     except (yaml.YAMLError, OmegaConfBaseException, ValueError, OSError) as error:
         reason = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
         raise ValueError(f"{path}: {reason}") from None
