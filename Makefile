@@ -19,7 +19,7 @@ test: setup
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
 
 test-full: setup
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal --full
+	XLA_FLAGS= $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal --full
 
 lint: setup
 	$(BIN)/ruff check .

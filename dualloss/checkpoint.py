@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -58,9 +59,9 @@ def save_checkpoint(
     arrays = {key: _to_numpy(value) for key, value in given.items()}
     expected = _shapes(spec)
     for key in set(spec.class_parameters("params.")) & set(arrays):
-        devices = len(getattr(getattr(given[key], "sharding", None), "device_set", [0]))
-        if 0 < len(arrays[key]) - expected[key][0] < devices:
-            arrays[key] = arrays[key][: expected[key][0]]  # the padding of `shard_classes`
+        n_classes = expected[key][0]
+        if arrays[key].ndim and not arrays[key][n_classes:].any():
+            arrays[key] = arrays[key][:n_classes]  # without the padding of `shard_classes`
     _check_arrays(spec, arrays, "cannot save")
     metadata = {"dualloss_format": str(FORMAT_VERSION), "spec": json.dumps(to_config(spec))}
     _write_atomically(Path(path), save(arrays, metadata))
@@ -89,6 +90,8 @@ def load_checkpoint(
 def _read(path: str | os.PathLike[str]) -> tuple[Checkpoint, dict[str, Array]]:
     from safetensors import SafetensorError, safe_open
 
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"{path} is not a file")
     try:
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
@@ -148,6 +151,8 @@ def _write_atomically(path: Path, content: bytes) -> None:
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with temporary.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, temporary)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

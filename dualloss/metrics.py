@@ -77,7 +77,10 @@ def min_dcf(
 def _vector(name: str, values: Any) -> Array:
     if hasattr(values, "shape") and ops.dtype_name(values) == "bfloat16":
         values = ops.cast(values, "float32")
-    values = np.asarray(backend_of(values).to_numpy(values), np.float64)
+    values = np.asarray(backend_of(values).to_numpy(values))
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must be numbers, got {values.ravel()[:2].tolist()}")
+    values = values.astype(np.float64)
     if values.ndim != 1:
         raise ValueError(f"{name} must have one entry for each example, got shape {values.shape}")
     if np.isnan(values).any():

@@ -1,9 +1,13 @@
 import os
+from importlib.metadata import version
 
 # torch and JAX share one GPU, and JAX would claim most of its memory at once.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-# The tests compile thousands of small programs and run each once, on every core at a time.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# The tests compile thousands of small programs and run each once, on every core at a time. XLA's
+# older emitters compile them twice as fast; `make test-full` and GPU runs keep XLA's defaults.
+if version("jaxlib").startswith("0.10.") and os.environ.get("DUALLOSS_REQUIRE_GPU") != "1":
+    quick = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+    os.environ.setdefault("XLA_FLAGS", f"{quick} --xla_cpu_parallel_codegen_split_count=1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 

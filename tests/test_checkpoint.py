@@ -112,3 +112,9 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
         dl.save_checkpoint(dl.torch.Loss(SPEC), path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_saving_again_keeps_the_files_permissions(path):
+    path.touch(0o600)
+    dl.save_checkpoint(dl.torch.Loss(SPEC), path)
+    assert path.stat().st_mode & 0o777 == 0o600

@@ -69,6 +69,7 @@ def test_forms_of_one_file(load, content):
         "loss: {type: OCSoftmax, embedding_dim: 4, w_posi: 0.8, w_nega: 0.1, n_classes: 2}",
         "model: {loss: [{type: OCSoftmax, args: {embedding_dim: 4, m_real: .8, m_fake: .1}}]}",
         "base: &b {embedding_dim: 4, w_posi: 0.8}\nloss: {<<: *b, type: OCSoftmax, m_fake: 0.1}",
+        "data: ${no}\nloss: {type: OCSoftmax, embedding_dim: 4, m_real: 0.8, m_fake: 0.1}",
         "- {type: OCSoftmax, embedding_dim: 4, m_real: 0.8, m_fake: 0.1}",
         "{type: OCSoftmax, embedding_dim: 4, m_real: 0.8, m_fake: 0.1}",
     ],

@@ -401,3 +401,13 @@ def test_a_masked_entry_reaches_no_parameter_of_a_users_spec(backend):
         backend, Gained(), [0.5, NAN], [1.0, 0], mask=[True, False], params=Gained().init(0)
     )
     assert_close(result.grads["gain"], math.log(2))
+
+
+def test_kl_batchmean_does_not_count_padding():
+    spec, x = (
+        dl.KLDivergence(reduction="batchmean", class_axis=-1),
+        np.arange(30.0).reshape(2, 3, 5),
+    )
+    t, mask = np.full(x.shape, 0.2), np.array([[True, True, False]] * 2)
+    assert_close(spec(x, t, mask=mask), spec(x[:, :2], t[:, :2]))
+    assert spec.count(t, mask=mask) == 2

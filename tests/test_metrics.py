@@ -28,6 +28,7 @@ def test_scores_that_all_tie_are_chance():
 @pytest.mark.parametrize(
     ("labels", "scores", "message"),
     [
+        (["spoof", "bonafide"], [0, 1], "labels must be numbers"),
         ([1, 1], [0, 1], "both kinds"),
         ([0, 1], [0, np.nan], "NaN"),
         ([0, 1], [0], "2 labels and 1 scores"),

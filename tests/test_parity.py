@@ -9,7 +9,7 @@ from tests.catalogue import CHECKED, HEAD, VARIANTS, name_of
 from tests.helpers import assert_close
 from tests.references import reduced
 
-ONE_OF_EACH_FAMILY = [dl.SigmoidFocal(), dl.ArcFace(**HEAD), dl.Dice(), dl.SSIM(window_size=3)]
+ONE_OF_EACH_FAMILY = [dl.SigmoidFocal(), dl.AMSoftmax(**HEAD), dl.Dice(), dl.SSIM(window_size=3)]
 
 
 def test_the_catalogue_has_every_built_in():

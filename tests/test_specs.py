@@ -212,6 +212,8 @@ def test_build():
 
 Z, WITH_HEAD = np.zeros, dl.CrossEntropy(embedding_dim=4)
 ERRORS = [
+    (lambda: dl.SupCon()(jnp.ones((2, 3)), [0, 2**32]), "labels must fit in 32 bits"),
+    (lambda: dl.Perceptual(layer_weights=[1])({"a": Z(1)}, {"a": Z(1)}), "JAX reorders a dict"),
     (lambda: dl.Hinge()([1.0], [0]), "Hinge: target must be 1 or -1, got 0.0"),
     (lambda: dl.GaussianNLL()(Z(2), Z(2), [1, -1]), "variance must be at least 0"),
     (lambda: dl.GaussianNLL()(Z((2, 2)), Z((2, 2)), Z(2)), "variance must have the shape"),

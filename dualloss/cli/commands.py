@@ -57,7 +57,10 @@ def _import(module: str) -> Any:
     """A module of the working folder or of the environment, or a .py file."""
     folder = Path(module).parent if module.endswith(".py") else Path()
     sys.path.insert(0, str(folder.absolute()))
-    return importlib.import_module(Path(module).stem if module.endswith(".py") else module)
+    try:
+        return importlib.import_module(Path(module).stem if module.endswith(".py") else module)
+    except Exception as error:
+        raise ImportError(f"cannot import {module}: {type(error).__name__}: {error}") from None
 
 
 @app.callback()

@@ -38,8 +38,8 @@ def load_terms(path: Path, use_label_map: bool) -> list[Term]:
         raw = OmegaConf.to_container(config)
         key = _loss_key(raw)
         losses, label = section(key), None
-        if use_label_map and key:
-            label = _bonafide_label(section("data.label_map") or section("label_map"))
+        if use_label_map and key and (label_key := _label_map_key(raw)):
+            label = _bonafide_label(section(label_key))
     except yaml.reader.ReaderError as error:
         problem = f"{error.reason} at position {error.position}"
         raise ValueError(f"{path}: it is not UTF-8 or UTF-16 text ({problem})") from None
@@ -66,6 +66,15 @@ def _loss_key(raw: Any) -> str:
         return ""
     inside = f", and those of model are {list(model)!r:.200}" if isinstance(model, dict) else ""
     raise ValueError(f"found no model.loss or loss; the keys are {list(raw)!r:.200}{inside}")
+
+
+def _label_map_key(raw: Any) -> str | None:
+    data = raw.get("data")
+    if isinstance(data, str) and data.startswith("${") and data.endswith("}"):
+        data = raw.get(data[2:-1].strip())  # a section that stands under another name
+    if isinstance(data, dict) and "label_map" in data:
+        return "data.label_map"
+    return "label_map" if "label_map" in raw else None
 
 
 def _bonafide_label(label_map: Any) -> Any:

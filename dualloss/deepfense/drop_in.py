@@ -85,6 +85,9 @@ class DropIn(Loss):
         scaled = self.spec.replace(score_rule="scaled_all")
         return scaled.get_score(embeddings, params=self.get_params(), **options)
 
+    def _shard(self, name: str, mesh: Any, axis: str | None) -> None:
+        raise TypeError("a drop-in keeps DeepFense's layout; shard a dualloss.torch.Loss instead")
+
     def _scales(self) -> bool:
         return self.conventions is not None and self.spec.score_rule.startswith("scaled")
 

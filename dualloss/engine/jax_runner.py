@@ -15,7 +15,7 @@ from dualloss.ops.jax_groups import MeshAxis
 def run(job: Job, leaves: list[Any]) -> Any:
     leaves = [x.__jax_array__() if wraps_jax_array(x) else x for x in leaves]
     leaves = [
-        leaf if isinstance(leaf, jax.Array) or is_number(leaf) else job.as_numpy(leaves, index)
+        leaf if isinstance(leaf, jax.Array) or is_number(leaf) else _from_host(job, leaves, index)
         for index, leaf in enumerate(leaves)
     ]
     evaluate = _evaluate if tuning.fuse_mode() == "never" else _evaluate_jitted
@@ -27,6 +27,19 @@ def run(job: Job, leaves: list[Any]) -> Any:
             raise ValueError(f"{type(job.spec).__name__}: a label or a probability is out of range")
         job.evaluate([jnp.asarray(leaf) for leaf in leaves], Context(raises=True))
     return result
+
+
+def _from_host(job: Job, leaves: list[Any], index: int) -> Array:
+    array = job.as_numpy(leaves, index)
+    if (
+        array.dtype.kind in "iu"
+        and (array.astype(jax.dtypes.canonicalize_dtype(array.dtype)) != array).any()
+    ):
+        raise ValueError(
+            f"{type(job.spec).__name__}: {job.name_of(index)} must fit in 32 bits unless "
+            f"jax_enable_x64 is set, got {abs(array).max()}"
+        )
+    return array
 
 
 def _evaluate(job: Job, settings: tuning.Tuning, shardings: Any, leaves: list[Any]) -> Any:

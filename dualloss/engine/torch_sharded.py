@@ -24,11 +24,13 @@ def localise(job: Job, tensors: list[Tensor]) -> tuple[list[Tensor], Group, Grou
         by_class = len(split) == 1 and tensor.placements[split[0]].is_shard(0) and len(tensor) > 1
         value: Any
         if by_class and path.startswith("params."):
-            classes, value = ProcessGroup(tensor.device_mesh.get_group(split[0])), tensor.to_local()
-            by_class = classes.is_same(batch)
+            shards = ProcessGroup(tensor.device_mesh.get_group(split[0]))
+            classes, value, by_class = shards, tensor.to_local(), shards.is_same(batch)
         else:
             by_class, value = False, tensor.full_tensor()
         # No DDP wraps a DTensor parameter, so its gradient is averaged over the batch here.
         averages = isinstance(batch, ProcessGroup) and path.startswith("params.") and not by_class
         local.append(batch.averaged(value) if averages else value)  # type: ignore[attr-defined]
+    if isinstance(classes, ProcessGroup):
+        classes.has_one_batch = isinstance(tensors[0], DTensor)  # made whole above
     return local, batch, classes

@@ -29,21 +29,27 @@ class SSIM(Image):
     k2: Positive = 0.03
 
     def formula(self, x: Array, y: Array, window: Window) -> Array:
-        luminance, structure = self.dissimilarities(x, y, window)
-        return window.average(luminance + structure - luminance * structure)
+        luminance, luminance_gap, structure_gap = self.factors(x, y, window)
+        return window.average(luminance_gap + luminance * structure_gap)
 
-    def dissimilarities(self, x: Array, y: Array, window: Window) -> tuple[Array, Array]:
-        """One minus each of SSIM's two factors, in every window.
+    def factors(self, x: Array, y: Array, window: Window) -> tuple[Array, Array, Array]:
+        """In every window: SSIM's first factor, one minus it, and one minus the second.
 
-        Written in x + y and x − y they take four blurs, not five, and keep their digits as x
-        nears y.
+        With the variances of x + y and x − y they take four blurs, not five, and keep their digits
+        as x nears y.
         """
         c1, c2 = (self.k1 * self.data_range) ** 2, (self.k2 * self.data_range) ** 2
-        mean_sum, variance_sum = window.moments(x + y)
-        mean_gap, variance_gap = window.moments(x - y)
-        luminance = 2 * mean_gap**2 / (mean_sum**2 + mean_gap**2 + 2 * c1)
-        structure = 2 * variance_gap / (variance_sum + variance_gap + 2 * c2)
-        return luminance, structure
+        (x, level_x), (y, level_y) = window.centred(x), window.centred(y)
+        mean_x, mean_y = window.mean(x), window.mean(y)
+        variance_sum = window.mean((x + y) ** 2) - (mean_x + mean_y) ** 2
+        variance_gap = window.mean((x - y) ** 2) - (mean_x - mean_y) ** 2
+        mean_x, mean_y = mean_x + level_x, mean_y + level_y
+        per_energy = 1 / (mean_x**2 + mean_y**2 + c1)
+        return (
+            (2 * mean_x * mean_y + c1) * per_energy,
+            (mean_x - mean_y) ** 2 * per_energy,
+            2 * variance_gap / (variance_sum + variance_gap + 2 * c2),
+        )
 
 
 @register_loss("MSSSIM")
@@ -77,10 +83,11 @@ class MSSSIM(SSIM):
     def formula(self, x: Array, y: Array, window: Window) -> Array:
         similarity, inversion = 1.0, 0.0
         for scale, weight in enumerate(self.scale_weights, 1):
+            luminance, _, structure_gap = self.factors(x, y, window)
             if scale == len(self.scale_weights):
-                mean = 1 - super().formula(x, y, window)
+                mean = window.average(luminance * (1 - structure_gap))
             else:
-                mean = 1 - window.average(self.dissimilarities(x, y, window)[1])
+                mean = window.average(1 - structure_gap)
                 x, y, window = window.halve(x), window.halve(y), window.halved()
             similarity = similarity * ops.power(ops.relu(mean), weight)
             inversion = inversion + weight * ops.relu(-mean)
@@ -93,7 +100,8 @@ class Perceptual(Features):
 
         loss = Σ over the maps of layer_weight · mean((prediction − target)²)
 
-    Shapes: two like lists or dicts of maps [batch, ...], or two single maps.
+    Shapes: two like lists or dicts of maps [batch, ...], or two single maps. `layer_weights`
+    goes with lists.
 
     Paper: Johnson, Alahi and Fei-Fei, Perceptual Losses for Real-Time Style Transfer and
     Super-Resolution, 2016.

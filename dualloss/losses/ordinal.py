@@ -82,4 +82,5 @@ class CORN(Thresholds):
 
     def formula(self, logits: Logits) -> Array:
         entropy = ops.softplus((1 - 2 * self.above(logits)) * logits.matrix)
-        return ops.sum(ops.weigh(self.above(logits, offset=1), entropy), -1)
+        unasked = (self.above(logits, offset=1) == 0) & (entropy >= 0)  # NaN must still show
+        return ops.sum(ops.where(unasked, 0.0, entropy), -1)

@@ -158,4 +158,6 @@ class Lovasz(Overlap):
         first_mistake = (ops.stop_gradient(before) == 0) & (ops.stop_gradient(union) > 0)
         losses = ops.sum(errors * ops.where(first_mistake, 1.0, steps), -1)
         present = ops.cast_like(ops.stop_gradient(size[..., 0]) > 0, p)
+        if not entries.per_sample:  # every device has the same values, which JAX must be told
+            losses, present = group.sum(losses) / group.size, group.sum(present) / group.size
         return losses, present if self.classes == "present" else None

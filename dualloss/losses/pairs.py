@@ -68,10 +68,11 @@ class CLIP(Paired):
     fixed_fields: ClassVar[tuple[str, ...]] = ("temperature",)
 
     def parameters(self) -> dict[str, Parameter]:
-        return {"log_scale": Parameter.full((), -math.log(self.temperature))}
+        # FSDP2 takes no parameter without an axis.
+        return {"log_scale": Parameter.full((1,), -math.log(self.temperature))}
 
     def formula(self, pairs: Similarities, reverse: Reverse) -> Array:
-        scale = ops.exp(ops.minimum(self.params["log_scale"], ops.log(self.max_scale)))
+        scale = ops.exp(ops.minimum(self.params["log_scale"].reshape(()), ops.log(self.max_scale)))
         return (
             (pairs.logits * scale).cross_entropy() + (reverse().logits * scale).cross_entropy()
         ) / 2
@@ -99,8 +100,8 @@ class SigLIP(Paired):
     fixed_fields: ClassVar[tuple[str, ...]] = ("temperature", "initial_bias")
 
     def parameters(self) -> dict[str, Parameter]:
-        log_scale = Parameter.full((), -math.log(self.temperature))
-        return {"log_scale": log_scale, "bias": Parameter.full((), self.initial_bias)}
+        log_scale = Parameter.full((1,), -math.log(self.temperature))
+        return {"log_scale": log_scale, "bias": Parameter.full((1,), self.initial_bias)}
 
     def formula(self, pairs: Similarities, reverse: Reverse) -> Array:
         def per_query(
@@ -109,7 +110,9 @@ class SigLIP(Paired):
             sign = ops.cast_like(positive, cos) - ops.cast_like(negative, cos)
             return -ops.sum(sign * sign * ops.log_sigmoid(sign * (scale * cos + bias)), -1)
 
-        return pairs.in_blocks(per_query, ops.exp(self.params["log_scale"]), self.params["bias"])
+        return pairs.in_blocks(
+            per_query, ops.exp(self.params["log_scale"].reshape(())), self.params["bias"]
+        )
 
 
 @register_loss("NTXent")

@@ -29,7 +29,11 @@ def framework_of(value: object) -> str:
     if torch is not None and isinstance(value, torch.Tensor):
         return "torch"
     jax = sys.modules.get("jax")
-    if jax is not None and (isinstance(value, jax.Array) or wraps_jax_array(value)):
+    if (
+        jax is not None
+        and not is_number(value)
+        and (isinstance(value, jax.Array) or wraps_jax_array(value))
+    ):
         return "jax"
     return "numpy"
 

@@ -30,7 +30,8 @@ class Group:
     def sum(self, x: Array) -> Array:
         return x
 
-    def is_same(self, other: "Group") -> bool:
+    def may_differ(self, x: Array, batch: "Group") -> bool:
+        """Whether these devices may each hold another `x`, if `batch` is what splits the batch."""
         return False
 
     def sum_of_parts(self, x: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 from jax import lax
 
 from dualloss.ops.dispatch import Array
@@ -19,8 +20,9 @@ class MeshAxis(Group):
                 "need no over="
             ) from None
 
-    def is_same(self, other: Group) -> bool:
-        return isinstance(other, MeshAxis) and other.name == self.name
+    def may_differ(self, x: Array, batch: Group) -> bool:
+        varying = self.name in jax.typeof(x).manual_axis_type.varying
+        return varying or (isinstance(batch, MeshAxis) and batch.name == self.name)
 
     def sum(self, x: Array) -> Array:
         return lax.psum(x, self.name)

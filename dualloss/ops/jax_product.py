@@ -4,6 +4,7 @@ It has a `custom_jvp`, which JAX transposes for the backward pass; `custom_vjp` 
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -34,7 +35,9 @@ class Plan(NamedTuple):
 def logsumexp(product: Product, row_ids: Array, column_ids: Array | None) -> tuple[Array, Array]:
     n_rows, n_columns = product.rows.shape[0], product.weight.shape[0]
     block_size = 2**20 if jax.default_backend() == "cpu" else 2**27
-    width = tuning.current.block_columns or _even_width(n_columns, max(256, block_size // n_rows))
+    shards = math.gcd(n_columns, jax.device_count()) if _may_be_sharded() else 1
+    even = shards * _even_width(n_columns // shards, max(256, block_size // n_rows // shards))
+    width = tuning.current.block_columns or even
     ids = jnp.arange(n_columns) if column_ids is None else column_ids
     plan = Plan(product.unit_weight, product.operand_dtype, min(width, n_columns), False, False)
     in_xla = functools.partial(_logsumexp, plan)
@@ -46,6 +49,10 @@ def logsumexp(product: Product, row_ids: Array, column_ids: Array | None) -> tup
     # Only the compiler knows where a traced array lives.
     elsewhere = in_triton if tuning.current.triton else in_xla
     return jax.lax.platform_dependent(product[:4], row_ids, ids, cuda=in_triton, default=elsewhere)  # type: ignore[no-any-return]
+
+
+def _may_be_sharded() -> bool:
+    return jax.device_count() > 1 and not jax.sharding.get_abstract_mesh().manual_axes
 
 
 def _even_width(n_columns: int, width: int) -> int:
@@ -67,7 +74,13 @@ def _over_blocks(step: Callable[[Any, Any], Any], start: Any, columns: Any, widt
     """Folds `step` over blocks of `columns`, a tree of arrays with one entry for each column."""
     n_columns = len(jax.tree.leaves(columns)[0])
     whole = n_columns - n_columns % width
-    blocks = jax.tree.map(lambda x: x[:whole].reshape(-1, width, *x.shape[1:]), columns)
+
+    def in_blocks(x: Array) -> Array:
+        if _may_be_sharded():  # each block takes columns from every shard, so none has to move
+            return x[:whole].reshape(width, -1, *x.shape[1:]).swapaxes(0, 1)
+        return x[:whole].reshape(-1, width, *x.shape[1:])
+
+    blocks = jax.tree.map(in_blocks, columns)
     total, _ = jax.lax.scan(lambda total, block: (step(total, block), None), start, blocks)
     return step(total, jax.tree.map(lambda x: x[whole:], columns)) if whole < n_columns else total
 

@@ -20,11 +20,16 @@ class ProcessGroup(Group):
         self.group = group.get_group() if hasattr(group, "get_group") else group
         if not isinstance(self.group, dist.ProcessGroup):
             raise TypeError(f"with torch tensors, a group must be a process group, got {group!r}")
+        self.has_one_batch = False
         self.size, self.rank = dist.get_world_size(self.group), dist.get_rank(self.group)
 
     def is_same(self, other: Group) -> bool:
         ranks = dist.get_process_group_ranks
         return isinstance(other, ProcessGroup) and ranks(self.group) == ranks(other.group)
+
+    def may_differ(self, x: Tensor, batch: Group) -> bool:
+        # A plain tensor does not say. Taking it for each rank's own is right either way.
+        return not self.has_one_batch and (batch.size == 1 or self.is_same(batch))
 
     def sum(self, x: Tensor) -> Any:
         return _Linear.apply(x, self._all_reduce, self._all_reduce)  # type: ignore[no-untyped-call]

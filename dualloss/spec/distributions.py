@@ -1,11 +1,10 @@
 """The family of losses between two distributions over the classes."""
 
-import math
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from dualloss import ops
 from dualloss.ops import Array
-from dualloss.spec.call import Call
+from dualloss.spec.call import Call, keep
 from dualloss.spec.headed import Headed
 from dualloss.spec.targets import Targets, find_axis
 
@@ -35,8 +34,20 @@ class Divergence(Headed):
             return ops.moveaxis(terms, -1, self.class_axis_of(call))
         if self.reduction == "sum":
             return call.reduce("sum", ops.sum(terms, -1), targets.counted)
-        per_entry = math.prod(terms.shape[1:]) if self.reduction != "mean" else 1
-        return call.reduce("mean", ops.mean(terms, -1) * per_entry, targets.counted)
+        if self.reduction == "mean":
+            return call.reduce("mean", ops.mean(terms, -1), targets.counted)
+        if call.normalizer is None:
+            call.normalizer = call.total_count(self._count_of(call, targets))
+        return call.reduce("mean", ops.sum(terms, -1), targets.counted)
+
+    def _count_of(self, call: Call, targets: Targets) -> Array:
+        if self.reduction in ("mean", "sum", "none") or len(targets.shape) < 2:
+            return call.count(targets.shape, targets.counted)
+        # An entry of the batch counts as much as the heaviest of its examples.
+        weights = call.non_negative_weights(targets.shape, targets.counted)
+        weights = keep(targets.counted, call.constant(1.0)) if weights is None else weights
+        later_axes = tuple(range(1, len(targets.shape)))
+        return ops.sum(ops.max(ops.broadcast_to(weights, targets.shape), later_axes))
 
     def denominator(self, call: Call, one_hot: bool | None) -> Array:
         given, axis = call.inputs[0], None
@@ -50,7 +61,7 @@ class Divergence(Headed):
             )
         probabilities = self.takes_probabilities()
         targets = Targets(call, given, self.n_classes, axis, self.ignore_index, probabilities)
-        return call.count(targets.shape, targets.counted)
+        return self._count_of(call, targets)
 
     def examples(self, rng: "np.random.Generator") -> tuple[Any, ...]:
         x, labels = super().examples(rng)

@@ -28,6 +28,9 @@ class Features(Spec):
         predictions, targets = tree.by_path(call.inputs[0]), tree.by_path(call.inputs[1])
         if set(predictions) != set(targets):
             raise call.error("target", f"have the maps {list(predictions)}", list(targets))
+        if self.layer_weights is not None and isinstance(call.inputs[0], dict):
+            expected = "be a list to go with layer_weights: JAX reorders a dict"
+            raise call.error("prediction", expected, "a dict")
         weights = self.layer_weights or (1.0,) * len(predictions)
         if len(weights) != len(predictions):
             raise self.field_error("layer_weights", f"have one for each of {len(predictions)} maps")

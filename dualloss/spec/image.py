@@ -28,18 +28,13 @@ class Window:
         """The weighted mean of `x` in each window."""
         return ops.blur(x, self.taps, self.axes)
 
-    def moments(self, x: Array) -> tuple[Array, Array]:
-        """The mean and the variance of `x` in each window."""
-        # Centred, or the squares of a bright image would swallow its small variances.
-        level = ops.stop_gradient(x)
-        share = (
-            1.0
-            if self.holes is None
-            else ops.mean(1 - ops.minimum(self.holes, 1.0), self.axes, True)
-        )
-        level = ops.divide_or_zero(ops.mean(level, self.axes, keepdims=True), share)
-        mean = self.mean(x - level)
-        return mean + level, self.mean((x - level) ** 2) - mean**2
+    def centred(self, x: Array) -> tuple[Array, Array]:
+        """`x` less each channel's level, and that level. Take variances of the former."""
+        share = 1.0
+        if self.holes is not None:
+            share = ops.mean(1 - ops.minimum(self.holes, 1.0), self.axes, keepdims=True)
+        level = ops.divide_or_zero(ops.mean(ops.stop_gradient(x), self.axes, keepdims=True), share)
+        return x - level, level
 
     def average(self, values: Array) -> Array:
         """[batch, channels]: the mean of one value a window, over the windows that count."""

@@ -22,11 +22,19 @@ class Variables:
         if call.params and set(call.params) != set(layout):
             raise call.error("params", f"have the keys {list(layout)}", list(call.params))
         variables, classes = cls(call, dict(call.params)), call.context.classes
-        whole = all([tuple(x.shape) == layout[name].shape for name, x in call.params.items()])
+        whole = all(
+            [
+                tuple(call.params[name].shape) == layout[name].shape
+                for name in by_class
+                if call.params
+            ]
+        )
         variables.are_shards = classes.size > 1 and not whole
         for name, value in call.params.items():
             shapes, hint = [layout[name].shape], ""
-            if variables.are_shards and name in by_class:
+            if shapes[0] == (1,):
+                shapes.append(())
+            elif variables.are_shards and name in by_class:
                 shapes, hint = _shard_shapes(layout[name].shape, classes), " of this device's shard"
             elif name in by_class and value.ndim and value.shape[0] > shapes[0][0]:
                 hint = " (if it is padded for a mesh, pass classes_over=)"

@@ -106,7 +106,11 @@ def _errors(outcome: Outcome, reference: Outcome, dtype: str) -> Iterator[tuple[
         limit = TOLERANCES["float32"]["values"] if name.startswith("state") else limits["values"]
         yield "values", name, relative_error(outcome.values[name], expected), limit
     for path, expected in reference.gradients.items():
-        error = relative_error(outcome.gradients[path], expected)
+        # A gradient that float16 cannot hold must overflow, in the right direction.
+        most = np.finfo(np.float16).max if dtype == "float16" else np.inf
+        error = relative_error(
+            *(np.clip(x, -most, most) for x in (outcome.gradients[path], expected))
+        )
         yield "gradients", _gradient_name(path), error, limits["gradients"]
 
 

@@ -124,7 +124,7 @@ def test_checkpoints_cross_device_counts_and_frameworks(tmp_path):
     spec, path = BY_CLASS[1], tmp_path / "loss.safetensors"
     x, y, _ = batch_for(spec)
     first = dl.shard_classes(dl.nnx.Loss(spec, rngs=nnx.Rngs(0)), mesh_of(AxisType.Auto, classes=4))
-    dl.save_checkpoint(first, path)
+    dl.save_checkpoint(first, path, params=jax.device_get(first.get_params()))
     second = dl.shard_classes(
         dl.nnx.Loss(spec, rngs=nnx.Rngs(1)), mesh_of(AxisType.Auto, classes=2)
     )
@@ -136,3 +136,14 @@ def test_checkpoints_cross_device_counts_and_frameworks(tmp_path):
         assert_close(loss.get_logits(x), in_torch.get_logits(x))
     with pytest.raises(ValueError, match="out of range"):
         first(x, y + 1)
+
+
+def test_scores_inside_shard_map_are_each_devices_own():
+    spec, mesh = BY_CLASS[0], mesh_of(AxisType.Auto, d=4)
+    x, params = batch_for(spec)[0], dl.shard_classes(spec, mesh, params=spec.init(0))
+
+    @jax.shard_map(mesh=mesh, in_specs=P("d"), out_specs=P("d"))
+    def scores(params, x):
+        return spec.get_score(x, params=params, classes_over="d")
+
+    assert_close(scores(params, x), spec.get_score(x, params=spec.init(0)))

@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -62,6 +63,7 @@ def data_parallel(spec, wrap):
     value = wrapped(x, y, mask=mask, over=dist.group.WORLD)
     value.backward()
     assert_as_alone(model, value, alone)
+    return model, alone
 
 
 def accumulation():
@@ -80,17 +82,19 @@ def accumulation():
     assert_as_alone(model, first + second, alone)
 
 
-def sharded_classes(spec, mesh, batch_axis):
+def sharded_classes(spec, mesh, batch_axis, replicated=False):
     model, batch, alone = problem(spec)
     dl.shard_classes(model.loss, mesh, "classes")
     trunk, over = model.trunk, batch_axis and mesh.get_group(batch_axis)
     if over:
         batch = own(batch, over.rank(), over.size())
         trunk = DistributedDataParallel(trunk, process_group=over)
-    value = model.loss(trunk(batch[0]), batch[1], mask=batch[2], over=over)
+    x = trunk(batch[0])
+    x = DTensor.from_local(x, mesh) if replicated else x
+    value = model.loss(x, batch[1], mask=batch[2], over=over)
     value.backward()
     assert_as_alone(model, value, alone)
-    x = torch.ones(3, 8).cumsum(0).cumsum(1).sin()
+    x = torch.ones(3 + RANK, 8).add(RANK).cumsum(0).cumsum(1).sin()
     assert_close(model.loss.get_score(x), alone.loss.get_score(x))
 
 
@@ -151,9 +155,13 @@ def main():
                 data_parallel(spec, DistributedDataParallel)
             for spec in BY_CLASS:
                 sharded_classes(spec, line, None)
+                sharded_classes(spec, line, None, replicated=True)
                 sharded_classes(spec, line, "classes")
-    for spec in BY_BATCH[:4]:
-        data_parallel(spec, lambda model: fully_shard(model, mesh=line))
+    for spec in BY_BATCH:
+        model, alone = data_parallel(spec, lambda model: fully_shard(model, mesh=line))
+        if spec.takes_logits() and spec.parameter_layout:
+            x = torch.ones(2, 8).add(RANK).cumsum(1).sin()
+            assert_close(model.loss.get_score(x), alone.loss.get_score(x))
     if SIZE == 4:
         grid = init_device_mesh("cpu", (2, 2), mesh_dim_names=("batch", "classes"))
         sharded_classes(BY_CLASS[1], grid, "batch")
