@@ -197,3 +197,15 @@ def test_ctc_takes_joined_targets(backend):
     joined = labels[np.arange(3) < lengths[:, None]]
     expected = torch_ctc(*map(torch.tensor, (logits, joined, frames, lengths)))
     assert_close(run(backend, dl.CTC(), logits, joined, frames, lengths).loss, expected)
+
+
+def test_soft_cross_entropy_past_two_dimensions():
+    x, t = (
+        torch.randn(2, 3, 4, requires_grad=True),
+        torch.randn(2, 3, 4).softmax(1).requires_grad_(),
+    )
+    fields = {"reduction": "sum", "label_smoothing": 0.1}
+    actual = dl.CrossEntropy(class_axis=1, class_weights=[1, 2, 3], **fields)(x, t)
+    expected = F.cross_entropy(x, t, torch.tensor([1.0, 2, 3]), **fields)
+    assert_close(actual, expected)
+    assert_close(*(torch.autograd.grad(loss, x)[0] for loss in (actual, expected)))

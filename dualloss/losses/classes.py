@@ -34,6 +34,8 @@ class CrossEntropy(Classifier):
     label_smoothing: Fraction = 0.0
     z_loss: NonNegative = 0.0
 
+    is_affine: ClassVar[bool] = True
+
     def formula(self, logits: Logits) -> Array:
         loss = logits.cross_entropy()
         if not ops.is_zero(self.label_smoothing):

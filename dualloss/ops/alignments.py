@@ -25,11 +25,6 @@ def log_alignments(
     return by_recursion(logits, labels, frames, lengths, blank)
 
 
-def log_probabilities(logits: Array) -> Array:
-    log_p = log_softmax(logits)
-    return where(log_p < IMPOSSIBLE, IMPOSSIBLE, log_p)
-
-
 def by_recursion(logits: Array, labels: Array, frames: Array, lengths: Array, blank: int) -> Array:
     """The forward recursion of Graves et al., over the labels with a blank around each."""
     time, (batch, longest) = logits.shape[0], labels.shape
@@ -37,7 +32,8 @@ def by_recursion(logits: Array, labels: Array, frames: Array, lengths: Array, bl
         stack([0 * labels + blank, labels], -1).reshape(batch, 2 * longest), 1, 0, 1, blank
     )
     may_skip = (states != blank) & (states != pad(states, 1, 2, 0, blank)[:, :-2])
-    emissions = take_along(log_probabilities(logits), broadcast_to(states, (time, *states.shape)))
+    emissions = take_along(log_softmax(logits), broadcast_to(states, (time, *states.shape)))
+    emissions = where(emissions < IMPOSSIBLE, IMPOSSIBLE, emissions)
 
     def step(alpha: Array, emission: Array, running: Array) -> Array:
         earlier = pad(alpha, 1, 2, 0, IMPOSSIBLE)

@@ -10,7 +10,6 @@ from jax.nn import log_sigmoid
 from jax.numpy import (
     all,
     any,
-    argmax,
     atan2,
     broadcast_to,
     concatenate,
@@ -53,6 +52,12 @@ def sum(x: Array, axis: Axis, keepdims: bool) -> Array:
         # writes each of their operands to memory.
         x = lax.reduce_precision(x, exponent_bits=8, mantissa_bits=23)
     return jnp.sum(x, axis, keepdims=keepdims)
+
+
+def argmax(x: Array, axis: int) -> Array:
+    # Two plain reductions: XLA's CPU backend does not vectorise the paired one of jnp.argmax.
+    last, places = x.shape[axis] - 1, lax.broadcasted_iota(jnp.int32, x.shape, axis % x.ndim)
+    return jnp.min(jnp.where(x == jnp.max(x, axis, keepdims=True), places, last), axis)
 
 
 def dtype_name(x: Array) -> str:

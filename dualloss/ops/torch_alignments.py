@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dualloss.ops import torch_modes
-from dualloss.ops.alignments import IMPOSSIBLE, by_recursion, log_probabilities
+from dualloss.ops.alignments import IMPOSSIBLE, by_recursion
 from dualloss.ops.torch_replay import replay_gradients
 
 
@@ -25,7 +25,8 @@ class _Native(torch.autograd.Function):
         ctx.others, ctx.gradient = others, None
         identity_hooks = torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x)
         with torch.enable_grad(), identity_hooks:
-            log_p = log_probabilities(logits.detach()).requires_grad_(ctx.needs_input_grad[0])
+            log_p = logits.detach().log_softmax(-1).clamp_min_(IMPOSSIBLE)
+            log_p.requires_grad_(ctx.needs_input_grad[0])
             value = -torch.nn.functional.ctc_loss(log_p, *others, reduction="none")  # type: ignore[misc]
             if log_p.requires_grad:
                 # The kernel's gradient is that of the logits already. Each sequence has its own.

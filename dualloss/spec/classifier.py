@@ -9,7 +9,7 @@ from dualloss.spec.call import Call, keep
 from dualloss.spec.fields import NonNegative
 from dualloss.spec.headed import Headed
 from dualloss.spec.logits import Logits
-from dualloss.spec.sources import EveryClass
+from dualloss.spec.sources import Blend, EveryClass
 from dualloss.spec.targets import Targets, find_axis
 
 
@@ -23,6 +23,15 @@ class Classifier(Headed):
     class_weights: tuple[NonNegative, ...] | None = None
 
     per_class_fields: ClassVar[tuple[str, ...]] = ("class_weights",)
+
+    is_affine: ClassVar[bool] = False
+    """Whether the target enters the formula only as a multiple of `logits.cross_entropy()`, which
+    makes soft targets cheaper. A subclass that writes its own formula must say so again."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "formula" in vars(cls) and "is_affine" not in vars(cls):
+            cls.is_affine = False
 
     def formula(self, logits: Logits) -> Array:
         return super().formula()
@@ -40,9 +49,11 @@ class Classifier(Headed):
         class_weights = None if self.class_weights is None else call.constant(self.class_weights)
         shares = targets.class_weights(class_weights)
         soft = targets.axis is not None
-        if soft:
-            source = EveryClass(source, shares)
-        source.weightless = _weightless(call, targets, shares)
+        if soft and self.is_affine:
+            source = Blend(source, ops.moveaxis(shares, 0, source.axis))
+        else:
+            source = EveryClass(source, shares) if soft else source
+            source.weightless = _weightless(call, targets, shares)
         logits = Logits(source, lambda: targets.per_class(call, -1))
         values = self.formula(logits)
         mass = ops.sum(shares, 0) if soft else shares

@@ -4,7 +4,7 @@ from typing import Any
 
 from dualloss import ops
 from dualloss.ops import Array
-from dualloss.spec.sources import EveryClass, Source
+from dualloss.spec.sources import Blend, EveryClass, Source
 
 
 class Logits:
@@ -141,11 +141,16 @@ class Logits:
         if isinstance(self._source, EveryClass) and self._target is None:
             top = self._indexed()  # one log-sum-exp an example serves every class
             return (top.target - self.target) + top.cross_entropy()
-        return ops.softplus(self.log_odds_against())
+        entropy = ops.softplus(self.log_odds_against())
+        return (
+            entropy + self._source.surplus * self._scale
+            if isinstance(self._source, Blend)
+            else entropy
+        )
 
     def logsumexp(self) -> Array:
         logits = self._indexed() if self._target is None else self
-        return logits.target + logits.cross_entropy()
+        return logits.target + ops.softplus(logits.log_odds_against())
 
     def cross_entropy_against(self, coefficients: Array) -> Array:
         """−Σ coefficient × log p over the classes, with one coefficient for all or for each."""
@@ -155,7 +160,7 @@ class Logits:
             return -ops.sum(ops.weigh(coefficients, ops.log_softmax(self.matrix)), -1)
         logits = self._indexed()
         lead = logits._source.lead(coefficients) * self._scale
-        return logits.cross_entropy() * ops.sum(coefficients) + lead
+        return ops.softplus(logits.log_odds_against()) * ops.sum(coefficients) + lead
 
     def _indexed(self) -> "Logits":
         """These logits with some one class as the target."""

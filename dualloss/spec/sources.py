@@ -103,12 +103,14 @@ class Source:
         return shift, ops.log(ops.where(vanished, 1.0, total))
 
     def lead(self, coefficients: Array) -> Array:
-        """Σ coefficient × (target − logit) over the classes."""
+        """Σ coefficient × (target − logit), with one coefficient a class or one a logit."""
         if self.is_lazy:
             total = self.target() * ops.sum(coefficients)
             return total - self.product.weighted_sum(coefficients)
         gaps = ops.expand_dims(self.target(), self.axis) - self.matrix()
-        return ops.sum(ops.weigh(ops.along(coefficients, self.axis, gaps.ndim), gaps), self.axis)
+        if coefficients.ndim < gaps.ndim:
+            coefficients = ops.along(coefficients, self.axis, gaps.ndim)
+        return ops.sum(ops.weigh(coefficients, gaps), self.axis)
 
     def target_sine(self) -> Array:
         return self._sine(self.target(), True)
@@ -119,6 +121,19 @@ class Source:
             return sine
         # Near ±1 a cosine has lost the angle to rounding; the two unit vectors still hold it.
         return ops.where((ops.abs(cosine) > 0.99) & has_weight_row, self.picked().sine(), sine)
+
+
+class Blend(Source):
+    """Logits whose target is a distribution, for a formula that is affine in the cross-entropy.
+
+    The largest logit is the target, and `surplus` takes its cross-entropy to the expected one.
+    """
+
+    def __init__(self, source: Source, shares: Array) -> None:
+        """`shares` has its classes where the logits have theirs."""
+        matrix, axis = source.matrix(), source.axis
+        super().__init__(ops.argmax(matrix, axis), matrix, axis, None, source.embeddings)
+        self.surplus = ops.divide_or_zero(self.lead(shares), ops.sum(shares, axis))
 
 
 class EveryClass(Source):
