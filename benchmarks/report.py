@@ -48,7 +48,7 @@ def plot(results, title, path):
     axes.bar_label(bars, fmt="%.1f×", padding=3)
     axes.axvline(1, color="black", linewidth=1)
     axes.invert_yaxis()
-    axes.margins(x=0.1, y=0.01)
+    axes.margins(x=0.15, y=0.01)
     axes.set(xlabel="times as fast as the peer, loss and gradients")
     figure.suptitle(title, fontsize=10)
     figure.savefig(path, dpi=110)

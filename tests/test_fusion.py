@@ -178,3 +178,10 @@ def test_threads_may_compile_at_once(compiled):
 
     with tuning.override(fuse="always"), ThreadPoolExecutor(4) as pool:
         assert_close(list(pool.map(loss, range(4))), np.log(2) + np.arange(4) * np.log(2) ** 2)
+
+
+def test_a_graph_with_no_ops_compiles(compiled):
+    logits = torch.randn(2, 3)
+    with tuning.override(fuse="always", inductor=True):
+        assert torch.equal(dl.CrossEntropy().get_logits(logits), logits)
+    assert compiled

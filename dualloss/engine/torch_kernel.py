@@ -95,7 +95,8 @@ def _generate_code(graph: Any, inputs: list[Any], parallel: bool) -> Any:
 
     def compile_inner(*arguments: Any, **options: Any) -> Any:
         compiled: Any = compile_fx_inner(*arguments, **options)
-        generated = getattr(compiled.current_callable, "__globals__", {})
+        # A graph with no ops comes back as a bare function.
+        generated = getattr(getattr(compiled, "current_callable", None), "__globals__", {})
         allocate = generated.get("empty_strided_cpu")
         if parallel and allocate is not None:
             generated["empty_strided_cpu"] = lambda *layout: with_huge_pages(allocate(*layout))
