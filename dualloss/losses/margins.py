@@ -231,8 +231,9 @@ class AdaFace(CosineClassifier):
         return {"norm_mean": 20.0, "norm_std": 100.0}
 
     def next_state(self, call: Call) -> dict[str, Array]:
-        embeddings = ops.moveaxis(call.floating(call.inputs[0]), self.class_axis_of(call), -1)
-        mean, std = call.moments(self._lengths(embeddings), self.read_targets(call).counted)
+        axis = self.class_axis_of(call)
+        embeddings = ops.moveaxis(call.floating(call.inputs[0]), axis, -1)
+        mean, std = call.moments(self._lengths(embeddings), self.read_targets(call, axis).counted)
         usable = ops.abs(std) < math.inf
         return {
             name: self.state[name] + self.momentum * ops.where(usable, x - self.state[name], 0.0)

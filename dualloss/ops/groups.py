@@ -54,10 +54,11 @@ class Group:
         """The layout of arrays that are as long as `x` on each device."""
         return Rows()
 
-    def logsumexp(self, shift: Array, rest: Array) -> tuple[Array, Array]:
-        """One split log-sum-exp from each device's."""
+    def logsumexp(self, shift: Array, rest: Array, of_parts: bool = False) -> tuple[Array, Array]:
+        """One split log-sum-exp from each device's. `of_parts` sums as class shards do."""
         if self.size == 1:
             return shift, rest
         largest = self.max(shift)
-        total = self.sum(where(shift == -limits(shift).largest, 0.0, exp(shift - largest + rest)))
+        add = self.sum_of_parts if of_parts else self.sum
+        total = add(where(shift == -limits(shift).largest, 0.0, exp(shift - largest + rest)))
         return largest, log(where(total == 0, 1.0, total))

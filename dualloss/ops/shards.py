@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from dualloss.ops.arrays import arange, broadcast_to, limits, take
+from dualloss.ops.arrays import arange, broadcast_to, constant, take
 from dualloss.ops.dispatch import Array, is_number
-from dualloss.ops.elementwise import exp, log, where
+from dualloss.ops.elementwise import where
 from dualloss.ops.groups import Group, Rows
 from dualloss.ops.product import Picked
 
@@ -81,9 +81,8 @@ class Shards(NamedTuple):
         return self.exchange.collect(where(here, take(local.T, index).T, 0.0))
 
     def column(self, index: int) -> Array:
-        any_array = self.local.column(0)
-        labels = broadcast_to(arange(1, any_array) + index, (math.prod(self.exchange.shape),))
-        return self.pick(labels.reshape(self.exchange.shape)).logit()
+        label = constant(index, self.local.rows, "int32")
+        return self.pick(broadcast_to(label, self.exchange.shape)).logit()
 
     def weighted_sum(self, coefficients: Array) -> Array:
         columns = self.start + arange(self.local.n_columns(), coefficients)
@@ -107,10 +106,8 @@ class Shards(NamedTuple):
 
     def logsumexp(self, row_ids: Array) -> tuple[Array, Array]:
         shift, rest = self.local.logsumexp(self.exchange.spread(row_ids) - self.start)
-        largest = self.exchange.group.max(shift)
-        empty = shift == -limits(shift).largest
-        total = self.exchange.collect(where(empty, 0.0, exp(shift - largest + rest)))
-        return self.exchange.own(largest), log(where(total == 0, 1.0, total))
+        shift, rest = self.exchange.group.logsumexp(shift, rest, of_parts=True)
+        return self.exchange.own(shift), self.exchange.own(rest)
 
     def _locate(self, classes: Array) -> tuple[Array, Array]:
         """Each class's column here, or 0; and whether it is here."""

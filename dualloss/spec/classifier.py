@@ -121,9 +121,9 @@ def _require_no_doubt(call: Call, targets: Array, axes: list[int]) -> None:
 
 def _weightless(call: Call, targets: Targets, shares: Array | None) -> Array | None:
     weights = call.weights(targets.shape, targets.counted)
-    if weights is None or shares is None:
-        return None if weights is shares else (shares if weights is None else weights) == 0
-    return (weights == 0) | (shares == 0)
+    if weights is None:
+        return None if shares is None else shares == 0
+    return weights == 0 if shares is None else (weights == 0) | (shares == 0)
 
 
 class CosineClassifier(Classifier):

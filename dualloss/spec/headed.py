@@ -114,8 +114,8 @@ class Headed(Spec):
     def class_axis_of(self, call: Call) -> int:
         return self._find_class_axis(call, call.inputs[0], call.inputs[1])
 
-    def read_targets(self, call: Call) -> Targets:
-        x, given, axis = call.inputs[0], call.inputs[1], self.class_axis_of(call)
+    def read_targets(self, call: Call, axis: int) -> Targets:
+        x, given = call.inputs
         n_classes = self._n_classes(x, axis)
         self._check_classes(n_classes)
         axis_in_targets = axis if given.ndim == x.ndim else None
@@ -124,8 +124,9 @@ class Headed(Spec):
 
     def read(self, call: Call) -> tuple[Source, Targets]:
         """The call's logits and targets, checked, with uncounted examples replaced."""
-        x, targets = call.floating(call.inputs[0]), self.read_targets(call)
-        return self._source(call, x, self.class_axis_of(call), targets), targets
+        x, axis = call.floating(call.inputs[0]), self.class_axis_of(call)
+        targets = self.read_targets(call, axis)
+        return self._source(call, x, axis, targets), targets
 
     def _n_classes(self, x: Array, axis: int) -> int:
         if self.embedding_dim is not None and self.n_classes is not None:
