@@ -5,6 +5,8 @@ average of the ranks' gradients is the true one. A class shard is averaged by no
 gradient is the true one as it stands.
 """
 
+import atexit
+import time
 from typing import Any
 
 import torch
@@ -12,6 +14,11 @@ import torch.distributed as dist
 from torch import Tensor
 
 from dualloss.ops.groups import Group, Rows
+
+# A gloo thread needs the GIL to free a finished collective's tensors, and aborts the process if
+# Python is already shutting down. Once a DTensor exists, `destroy_process_group` no longer joins
+# those threads, so give them their turn.
+atexit.register(time.sleep, 0.2)
 
 
 class ProcessGroup(Group):
