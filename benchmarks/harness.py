@@ -42,6 +42,13 @@ def work(name: str, *devices: str):
     return register
 
 
+def keep_freed_memory() -> None:
+    """Stop glibc from handing memory back, so that no call pays for page faults by chance."""
+    trim_threshold, mmap_max, arena_max = -1, -4, -8
+    for option, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
+        ctypes.CDLL("libc.so.6").mallopt(option, value)
+
+
 def seconds(step: Callable) -> float:
     start = time.perf_counter()
     step()

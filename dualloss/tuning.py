@@ -1,14 +1,12 @@
 """The settings that choose between the plain and the fast path. No result depends on them."""
 
-import dataclasses
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 
-@dataclasses.dataclass(frozen=True)
-class Tuning:
+class Tuning(NamedTuple):
     fuse: str | None = None
     """Stands in for `DUALLOSS_FUSE`."""
     inductor: bool = True
@@ -30,7 +28,7 @@ current = Tuning()
 def override(**changes: Any) -> Iterator[None]:
     """Change settings for the whole process, so that tests reach every path with small inputs."""
     global current
-    previous, current = current, dataclasses.replace(current, **changes)
+    previous, current = current, current._replace(**changes)
     try:
         yield
     finally:

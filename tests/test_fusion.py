@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 import dualloss as dl
 from dualloss import tuning
-from dualloss.engine import torch_cache, torch_kernel
+from dualloss.engine import torch_cache, torch_kernel, torch_plans
 from dualloss.ops import torch_cpu
 from tests.catalogue import HEAD
 from tests.helpers import assert_close
@@ -28,6 +28,7 @@ def compiled(monkeypatch):
     monkeypatch.delenv("DUALLOSS_FUSE", raising=False)
     monkeypatch.setattr(torch_cache, "Kernel", Counted)
     torch_cache._kernels.cache_clear()
+    torch_plans._plans.clear()
     with tuning.override(inductor=False):
         yield kernels
 

@@ -14,13 +14,19 @@ def run(
     spec: Any,
     method: str,
     arguments: dict[str, Any],
-    *options: Any,
-    over: Any = None,
-    classes_over: Any = None,
+    options: tuple[Any, ...],
+    over: Any,
+    classes_over: Any,
 ) -> Any:
-    """`spec.method(arguments, context, *options)`, on arrays of one framework."""
+    """`spec.method(arguments, context, *options)`, less absent arguments, on one framework."""
+    if over is None and classes_over is None and not is_compiling():
+        plans = sys.modules.get("dualloss.engine.torch_plans")
+        result = plans and plans.run_if_plain(spec, method, arguments, options)
+        if result is not None:
+            return result
     leaves: list[Any] = []
-    job = Job(spec, method, tree.flatten(arguments, leaves), options, over, classes_over)
+    structure = tree.flatten(tree.present(arguments), leaves)
+    job = Job(spec, method, structure, options, over, classes_over)
     frameworks = [framework_of(leaf) for leaf in leaves]
     if "torch" in frameworks:
         if "jax" in frameworks:

@@ -51,7 +51,7 @@ def partitioned(evaluate: Evaluate, job: Job, shardings: Any, leaves: list[Array
         len(x) == len(leaves[0]) for x, own in zip(leaves, per_example, strict=True) if own
     )
     batch = firsts[0] if aligned else None
-    scalar = job.method in ("_count", "_update") or (
+    scalar = job.method in ("_count", "_updated_leaves") or (
         job.method == "_loss" and job.spec.is_reduced()
     )
     if not (classes or (batch and job.spec.works_in_blocks())):

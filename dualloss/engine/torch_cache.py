@@ -15,8 +15,6 @@ from dualloss import tuning
 from dualloss.engine.torch_kernel import Kernel
 from dualloss.ops import torch_modes
 
-__all__ = ["Kernel", "kernels_for"]
-
 # A model of eager time in seconds, backward pass included. It counts and never reads a clock, so
 # that a program switches at the same step on every run and on every rank.
 _SECONDS_PER_OP = 5e-6
@@ -27,17 +25,15 @@ _MOST_SHAPES = 4096
 _TRACING = threading.RLock()  # torch's tracer patches global state
 
 
-def kernels_for(stage: Any, task: Any, needed: Any, tensors: Sequence[Tensor]) -> "Kernels":
+def kernels_for(stage: Any, task: Any, tensors: Sequence[Tensor]) -> "Kernels":
     kinds = tuple([(tensor.dtype, tensor.ndim, tensor.device) for tensor in tensors])
     # Generated code bakes in the thread count.
-    return _kernels(stage, task, needed, kinds, tensors[0].device, torch.get_num_threads())
+    return _kernels(stage, task, kinds, tensors[0].device, torch.get_num_threads())
 
 
 @functools.lru_cache(maxsize=256)
-def _kernels(
-    stage: Any, task: Any, needed: Any, kinds: Any, device: Any, threads: int
-) -> "Kernels":
-    return Kernels(functools.partial(stage, task, needed), type(task.job.spec).__name__, device)
+def _kernels(stage: Any, task: Any, kinds: Any, device: Any, threads: int) -> "Kernels":
+    return Kernels(functools.partial(stage, task), type(task.job.spec).__name__, device)
 
 
 class Kernels:
@@ -126,5 +122,5 @@ class _Meter(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if isinstance(result, Tensor):
             self.ops += 1
-            self.elements += 0 if result._is_view() else result.numel()
+            self.elements += 0 if torch_modes.is_view(result) else result.numel()
         return result

@@ -1,119 +1,94 @@
 """The fused path in torch: one compiled pass gives the value and its gradients."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from dualloss.engine.job import Context, Job
-from dualloss.engine.torch_cache import Kernel, kernels_for
+from dualloss import tuning
+from dualloss.engine.job import Job
+from dualloss.engine.torch_cache import kernels_for
+from dualloss.engine.torch_stages import Task, autocast_dtype
 from dualloss.ops import torch_modes
-from dualloss.ops.torch_replay import replay_gradients
 from dualloss.ops.torch_tiles import scale_in_place
-from dualloss.tuning import Tuning
 
-Needed = tuple[bool, ...]
-"""Which inputs want a gradient."""
+Launch = Callable[[Sequence[Tensor]], Any]
 
 
-class Task(NamedTuple):
-    """A job with all else that decides its graph. Its methods are the stages that are compiled."""
+class Plan:
+    """How one job runs on tensors of one layout, in the modes that torch is in now."""
 
-    job: Job
-    autocast: str | None
-    settings: Tuning
+    def __init__(self, job: Job, tensors: Sequence[Tensor]) -> None:
+        self.gives_many = job.method == "_updated_leaves"
+        recording = torch.is_grad_enabled() and not self.gives_many
+        needed = tuple([recording and tensor.requires_grad for tensor in tensors])
+        self.task = Task(job, needed, autocast_dtype(tensors[0]), tuning.current)
+        self.trains = True in needed
+        # Inference tensors cannot be saved for a replay.
+        self.may_fuse = not (self.trains and any([x.is_inference() for x in tensors]))
+        # Checkpointing must see the same tensors saved in both runs, and be able to drop them.
+        self.hooked = self.trains and torch_modes.saved_tensors_are_hooked()
+        self.one_pass = (
+            self.trains
+            and not self.hooked
+            and job.method == "_loss"
+            and job.spec.is_reduced()
+            # A float16 gradient underflows unless the loss scale is applied before it is rounded.
+            and not any([x.dtype == torch.float16 for x in tensors if x.requires_grad])
+        )
+        stage = Task.value_and_gradients if self.one_pass else Task.value
+        self.kernels = kernels_for(stage, self.task, tensors)
+        self.launch: Launch | None = None
+        self.second_launches: dict[Any, Launch] = {}
 
-    def plain(self, tensors: Sequence[Tensor]) -> Any:
-        context = Context(self.autocast, raises=tensors[0].is_cpu)
-        result = self.job.evaluate(tensors, context)
-        if context.ok is not None:
-            torch_modes.assert_on_device(context.ok, "; ".join(context.requirements))
-        return result
+    def __call__(self, tensors: list[Tensor]) -> Any:
+        if self.launch is None:
+            if not self.may_fuse or tuning.fuse_mode() == "never":
+                return self.task.plain(tensors)
+            self._look_for_kernel(tensors)
+            if self.launch is None and not self.hooked:
+                value = self.kernels.run_eagerly(self.task.plain, tensors)
+                if self.trains and not self.one_pass and value.requires_grad:
+                    _forbid_changes(value, tensors)
+                return value
+        if self.trains:
+            return _Fused.apply(self, *tensors)  # type: ignore[no-untyped-call]
+        ok, *values = self.launch(tensors)  # type: ignore[misc]
+        if ok is not None:
+            self.task.raise_unless(ok, tensors)
+        return tuple(values) if self.gives_many else values[0]
 
-    def value(self, needed: Needed, tensors: Sequence[Tensor]) -> list[Any]:
-        """[value, ok]"""
-        context = Context(self.autocast)
-        with torch.no_grad():
-            return [self.job.evaluate(tensors, context), context.ok]
+    def second_pass(self, tensors: list[Tensor]) -> Any:
+        """The gradients from a kernel of their own. The last tensor is the upstream gradient."""
+        changeable = tensors if self.hooked else tensors[-1:]  # a hook may return another layout
+        layout = *[(type(x), x.stride()) for x in changeable], autocast_dtype(tensors[-1])
+        if layout not in self.second_launches:
+            kernel = kernels_for(Task.gradients, self.task, tensors).find(tensors, due=True)
+            if kernel is None:
+                return self.task.gradients(tensors)
+            self.second_launches[layout] = kernel.launch_for(tensors)
+        return self.second_launches[layout](tensors)
 
-    def value_and_gradients(self, needed: Needed, tensors: Sequence[Tensor]) -> list[Any]:
-        """[value, ok, *gradients], for a scalar value."""
-        context = Context(self.autocast)
-        values = []
-
-        def formula(inputs: list[Tensor]) -> Any:
-            values.append(self.job.evaluate(inputs, context))
-            return values[0]
-
-        with torch.no_grad():
-            gradients = replay_gradients(formula, tensors, needed, None)
-        return [values[0].detach(), context.ok, *gradients]
-
-    def gradients(self, needed: Needed, tensors: Sequence[Tensor]) -> list[Any]:
-        """The gradients, given the upstream gradient as one more tensor."""
-        *inputs, upstream = tensors
-        with torch.autocast(upstream.device.type, enabled=False):
-            return replay_gradients(
-                lambda aliases: self.job.evaluate(aliases, Context(self.autocast)),
-                inputs,
-                needed,
-                upstream,
-            )
-
-    def raise_unless(self, ok: Tensor | None, tensors: Sequence[Tensor]) -> None:
-        if ok is None:
+    def _look_for_kernel(self, tensors: list[Tensor]) -> None:
+        kernel = self.kernels.find(tensors)
+        if kernel is None:
             return
-        if not ok.is_cpu:
-            name = type(self.job.spec).__name__
-            torch_modes.assert_on_device(ok, f"{name}: a label or a probability is out of range")
-        elif not ok.item():
-            self.plain(tensors)  # names the value at fault
-
-
-def run(task: Task, tensors: list[Tensor]) -> Any:
-    recording = torch.is_grad_enabled()
-    needed = tuple([recording and tensor.requires_grad for tensor in tensors])
-    trains = True in needed
-    if trains and any([tensor.is_inference() for tensor in tensors]):
-        return task.plain(tensors)  # they cannot be saved for a replay
-    # Checkpointing must see the same tensors saved in both of its runs, and be able to drop them.
-    hooked = trains and torch_modes.saved_tensors_are_hooked()
-    one_pass = (
-        trains
-        and not hooked
-        and task.job.method == "_loss"
-        and task.job.spec.is_reduced()
-        # A float16 gradient underflows unless the loss scale is applied before it is rounded.
-        and not any([x.dtype == torch.float16 for x in tensors if x.requires_grad])
-    )
-    stage = Task.value_and_gradients if one_pass else Task.value
-    kernels = kernels_for(stage, task, needed, tensors)
-    kernel = kernels.find(tensors)
-    if kernel is not None and trains and not one_pass and kernel.has_primitive and not hooked:
-        kernel = None  # a second pass would repeat the head's matrix product
-    if kernel is None and not hooked:
-        value = kernels.run_eagerly(task.plain, tensors)
-        if trains and not one_pass and value.requires_grad:
-            _forbid_changes(value, tensors)
-        return value
-    if trains:
-        return _Fused.apply((task, needed, kernel, kernels), *tensors)  # type: ignore[no-untyped-call]
-    assert kernel is not None
-    value, ok = kernel(tensors)
-    task.raise_unless(ok, tensors)
-    return value
+        if kernel.has_primitive and self.trains and not (self.one_pass or self.hooked):
+            self.may_fuse = False  # a second pass would repeat the head's matrix product
+        else:
+            self.launch = kernel.launch_for(tensors)
 
 
 def _forbid_changes(value: Tensor, tensors: Sequence[Tensor]) -> None:
     """A second pass reads the inputs again. What would break it later must break the first step."""
     # `detach` shares the version counter; emptying `data` lets go of the memory.
-    watched = [(tensor.detach(), tensor._version) for tensor in tensors]
+    watched = [(tensor.detach(), torch_modes.version(tensor)) for tensor in tensors]
     for alias, _ in watched:
         alias.data = alias.new_empty(0)
 
     def check(upstream: Tensor) -> None:
-        if any(alias._version != version for alias, version in watched):
+        if any(torch_modes.version(alias) != version for alias, version in watched):
             raise RuntimeError("an input of the loss was changed in place before the backward pass")
 
     value.register_hook(check)
@@ -121,18 +96,19 @@ def _forbid_changes(value: Tensor, tensors: Sequence[Tensor]) -> None:
 
 class _Fused(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, plan: tuple[Task, Needed, Kernel | None, Any], *tensors: Tensor) -> Any:
-        task, needed, kernel, kernels = plan
+    def forward(ctx: Any, plan: Plan, *tensors: Tensor) -> Any:
         gradients: list[Any] = []
-        if kernel is None:
-            value = kernels.run_eagerly(task.plain, tensors)
+        launch = plan.launch
+        if launch is None:
+            value = plan.kernels.run_eagerly(plan.task.plain, tensors)
         else:
-            value, ok, *gradients = kernel(tensors)
-            task.raise_unless(ok, tensors)
+            ok, value, *gradients = launch(tensors)
+            if ok is not None:
+                plan.task.raise_unless(ok, tensors)
         ctx.save_for_backward(*tensors)
-        ctx.task, ctx.needed, ctx.gradients = task, needed, gradients
-        ctx.second_kernel = kernel is not None and not gradients
-        return value.detach() if value._is_view() else value
+        ctx.plan, ctx.gradients = plan, gradients
+        ctx.second_kernel = launch is not None and not gradients
+        return value.detach() if torch_modes.is_view(value) else value
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
@@ -143,11 +119,8 @@ class _Fused(torch.autograd.Function):
             return None, *_scaled(gradients, upstream)
         tensors = [*ctx.saved_tensors, upstream]
         if ctx.second_kernel and plain and torch_modes.is_eager(upstream):
-            kernels = kernels_for(Task.gradients, ctx.task, ctx.needed, tensors)
-            kernel = kernels.find(tensors, due=True)
-            if kernel is not None:
-                return None, *kernel(tensors)
-        return None, *ctx.task.gradients(ctx.needed, tensors)
+            return None, *ctx.plan.second_pass(tensors)
+        return None, *ctx.plan.task.gradients(tensors)
 
 
 def _scaled(gradients: list[Any], upstream: Tensor) -> list[Any]:

@@ -16,6 +16,7 @@ from dualloss.ops.torch_cpu import with_huge_pages
 # Below this many elements a kernel runs on one thread: on busy cores, waking a second one can
 # take a thousand times longer than the work.
 _PARALLEL_ELEMENTS = 2**16
+_PLAIN = (Tensor, torch.nn.Parameter)
 
 
 class Kernel:
@@ -38,6 +39,7 @@ class Kernel:
         with (
             torch.inference_mode(False),
             torch.no_grad(),
+            torch.autocast(tensors[0].device.type, enabled=False),
             torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x),
         ):
             fakes = [
@@ -54,9 +56,14 @@ class Kernel:
         self.has_primitive = any("dualloss" in str(node.target) for node in graph.graph.nodes)
         if not self.has_primitive:
             graph = _without_repeats(graph)
-        self.run = graph
+        self.run: Callable[[list[Any]], Any] = lambda inputs: graph(*inputs)
         if tuning.current.inductor:
-            with torch.inference_mode(False), torch.no_grad(), tracing(TracingContext(mode)):
+            with (
+                torch.inference_mode(False),
+                torch.no_grad(),
+                torch.autocast(tensors[0].device.type, enabled=False),
+                tracing(TracingContext(mode)),
+            ):
                 self.run = _generate_code(graph, [*fakes, *sizes], self.parallel)
         self.guards = self.shapes.produce_guards_expression(_sizes(fakes), ignore_static=False)
 
@@ -70,12 +77,21 @@ class Kernel:
             )
         )
 
-    def __call__(self, tensors: Sequence[Tensor]) -> Any:
-        inputs: list[Any] = [
-            _packed(x, order) for x, order in zip(tensors, self.orders, strict=True)
-        ]
-        inputs += [tensors[index].shape[axis] for index, axis in self.symbolic]
-        return self.run(*inputs)
+    def launch_for(self, tensors: Sequence[Tensor]) -> Callable[[Sequence[Tensor]], Any]:
+        """Runs the kernel on tensors that are laid out as these are."""
+        run, orders = self.run, self.orders
+        sizes = [tensors[index].shape[axis] for index, axis in self.symbolic]
+        autocasts = torch.is_autocast_enabled(tensors[0].device.type)
+        if not autocasts and all(type(x) in _PLAIN and x.is_contiguous() for x in tensors):
+            return lambda tensors: run([*tensors, *sizes])
+        if not autocasts:
+            return lambda tensors: run([*map(_packed, tensors, orders), *sizes])
+
+        def launch(tensors: Sequence[Tensor]) -> Any:
+            with torch.autocast(tensors[0].device.type, enabled=False):
+                return run([*map(_packed, tensors, orders), *sizes])
+
+        return launch
 
 
 def _without_repeats(graph: Any) -> Any:
@@ -93,19 +109,28 @@ def _generate_code(graph: Any, inputs: list[Any], parallel: bool) -> Any:
     from torch._functorch import config
     from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 
-    def compile_inner(*arguments: Any, **options: Any) -> Any:
-        compiled: Any = compile_fx_inner(*arguments, **options)
+    bare: list[Any] = []
+
+    def compile_inner(functional: Any, examples: Any, **options: Any) -> Any:
+        signature = len(examples), len(functional.graph.output_node().args[0])
+        compiled: Any = compile_fx_inner(functional, examples, **options)
         # A graph with no ops comes back as a bare function.
         generated = getattr(getattr(compiled, "current_callable", None), "__globals__", {})
         allocate = generated.get("empty_strided_cpu")
         if parallel and allocate is not None:
             generated["empty_strided_cpu"] = lambda *layout: with_huge_pages(allocate(*layout))
+        if allocate is not None and signature == (len(inputs), n_outputs):
+            bare.append(compiled.current_callable)
         return compiled
 
-    patches = {"cpp.min_chunk_size": _PARALLEL_ELEMENTS // 4} if parallel else {"cpp.threads": 1}
+    n_outputs = len(graph.graph.output_node().args[0])
+    patches: dict[str, Any] = {"cpp.min_chunk_size": _PARALLEL_ELEMENTS // 4} if parallel else {"cpp.threads": 1}
+    patches["size_asserts"] = False  # `accepts` has checked them
     # A hit in the outer cache would skip `compile_inner`; Inductor's own cache still serves.
     with config.patch(enable_autograd_cache=False):
-        return compile_fx(graph, inputs, inner_compile=compile_inner, config_patches=patches)
+        wrapped: Any = compile_fx(graph, inputs, inner_compile=compile_inner, config_patches=patches)
+    # The wrappers take longer than a small kernel, and have no work unless they hide an argument.
+    return bare[0] if bare else lambda inputs: wrapped(*inputs)
 
 
 def _sizes(tensors: Sequence[Tensor]) -> list[Any]:
@@ -126,7 +151,7 @@ def _axis_order(tensor: Tensor) -> tuple[int, ...] | None:
 
 def _packed(tensor: Tensor, order: tuple[int, ...] | None) -> Tensor:
     """A plain tensor with its axes in `order` and no gaps; a copy only if it has gaps."""
-    if type(tensor) not in (Tensor, torch.nn.Parameter):
+    if type(tensor) not in _PLAIN:
         tensor = Tensor.as_subclass(tensor, Tensor)
     if order is None:
         return tensor.contiguous()

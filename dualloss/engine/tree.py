@@ -52,3 +52,12 @@ def map_leaves(function: Any, tree: Any) -> Any:
     leaves: list[Any] = []
     structure = flatten(tree, leaves)
     return unflatten(structure, [function(leaf) for leaf in leaves])
+
+
+def present(entries: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries that are neither None nor an empty mapping."""
+    return {
+        name: value
+        for name, value in entries.items()
+        if value is not None and not (isinstance(value, Mapping) and len(value) == 0)
+    }

@@ -64,5 +64,14 @@ def in_backward() -> bool:
     return bool(torch._C._current_graph_task_id() != -1)
 
 
+def is_view(tensor: Tensor) -> bool:
+    return tensor._is_view()
+
+
+def version(tensor: Tensor) -> int:
+    """Counts the changes made in place."""
+    return tensor._version
+
+
 def assert_on_device(ok: Tensor, message: str) -> None:
     torch._assert_async(ok, message)

@@ -7,8 +7,9 @@ from dualloss.engine import Context
 from dualloss.ops.dispatch import HALF_DTYPES, Array
 from dualloss.ops.shards import Shards
 from dualloss.spec import heads
-from dualloss.spec.base import Arguments, Spec
+from dualloss.spec.base import Spec
 from dualloss.spec.call import Call, keep
+from dualloss.spec.definition import Arguments
 from dualloss.spec.fields import Count, Index
 from dualloss.spec.logits import Logits
 from dualloss.spec.parameters import Parameter

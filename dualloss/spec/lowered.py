@@ -50,6 +50,8 @@ class Lowered:
         self._store(state)
 
     def _evaluate(self, inputs: tuple[Any, ...], options: dict[str, Any]) -> Array:
+        if self.spec.is_bare:
+            return self.spec(*inputs, **options)
         params, state = options.pop("params", None), options.pop("state", None)
         params = self.get_params() if params is None else params
         stored = self.get_state() if state is None else {}

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from dualloss import ops
 from dualloss.engine import Context
+from dualloss.engine.tree import present
 from dualloss.ops import Array
-from dualloss.spec.base import Arguments, Spec, present
+from dualloss.spec.base import Spec
+from dualloss.spec.definition import Arguments
 from dualloss.spec.record import Record
 
 if TYPE_CHECKING:
@@ -61,7 +63,7 @@ class WeightedSum(Spec):
     def named(self, name: str | None = None, *, input: str | None = None) -> "WeightedSum":
         if name is not None and len(self.parts) > 1:
             raise ValueError(f"{name!r} cannot name {len(self.parts)} terms; name each one")
-        changes = present(name=name, input=input)
+        changes = present({"name": name, "input": input})
         return WeightedSum(parts=tuple(term.replace(**changes) for term in self.parts))
 
     def as_sum(self) -> "WeightedSum":
@@ -102,12 +104,12 @@ class WeightedSum(Spec):
                     checked[name][""] = each
                 else:
                     checked[name].update(self.by_name[name].spec.check_scheduled({field: each}))
-        return present(**checked)
+        return present(checked)
 
     def terms(self, *inputs: Any, **options: Any) -> dict[str, Array]:
         inputs, options["logits"] = self.split_logits(inputs, options.get("logits"))
         keywords = ("mask", "sample_weight", "normalizer", "logits", "params", "state")
-        arguments = present(**{key: options.pop(key, None) for key in keywords})
+        arguments = present({key: options.pop(key, None) for key in keywords})
         groups = {key: options.pop(key, None) for key in ("over", "classes_over")}
         arguments["inputs"] = self.name_inputs(inputs, options)
         arguments["scheduled"] = self.check_scheduled(options)
@@ -189,16 +191,19 @@ class WeightedSum(Spec):
                 raise ValueError(f"WeightedSum: normalizer must have an entry for {name}")
             normalizer = normalizer[name]
         scheduled = arguments.get("scheduled", {}).get(name, {})
-        return present(
-            inputs={key: self._entry(name, key, given[i]) for i, key in enumerate(names)},
-            mask=self._entry(name, "mask", arguments.get("mask"), optional=True),
-            sample_weight=self._entry(name, "sample_weight", arguments.get("sample_weight"), True),
-            normalizer=normalizer,
-            logits=arguments.get("logits") if name == next(iter(self.by_name)) else None,
-            params=self._for_known_terms("params", arguments.get("params", {})).get(name),
-            state=self._for_known_terms("state", arguments.get("state", {})).get(name),
-            scheduled={field: value for field, value in scheduled.items() if field},
-        )
+        own = {
+            "inputs": {key: self._entry(name, key, given[i]) for i, key in enumerate(names)},
+            "mask": self._entry(name, "mask", arguments.get("mask"), optional=True),
+            "sample_weight": self._entry(
+                name, "sample_weight", arguments.get("sample_weight"), True
+            ),
+            "normalizer": normalizer,
+            "logits": arguments.get("logits") if name == next(iter(self.by_name)) else None,
+            "params": self._for_known_terms("params", arguments.get("params", {})).get(name),
+            "state": self._for_known_terms("state", arguments.get("state", {})).get(name),
+            "scheduled": {field: value for field, value in scheduled.items() if field},
+        }
+        return present(own)
 
     def _entry(self, name: str, argument: str, value: Any, optional: bool = False) -> Any:
         if not isinstance(value, Mapping):
@@ -221,7 +226,7 @@ class WeightedSum(Spec):
     def __repr__(self) -> str:
         def written(term: Term) -> str:
             naming = ", ".join(
-                f"{k}={v!r}" for k, v in present(name=term.name, input=term.input).items()
+                f"{k}={v!r}" for k, v in present({"name": term.name, "input": term.input}).items()
             )
             return f"{term.weight!r} * {term.spec!r}" + (f".named({naming})" if naming else "")
 

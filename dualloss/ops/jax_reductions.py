@@ -1,0 +1,74 @@
+"""Reductions that XLA's CPU backend fuses with whatever feeds them.
+
+It writes a reduction's operand to memory first, which takes longer than most formulas do. Adding
+slices of the operand is elementwise work, which it does fuse, and leaves far less to write.
+"""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from dualloss.ops.dispatch import Array, Axis
+
+_SLICES = 8
+_LEAST_ENTRIES = 2**16
+
+
+def _folded(x: Array, axis: Axis, combine: Any, neutral: Any) -> Array:
+    """`x`, shorter along one of the axes to be reduced, with the same reduction."""
+    axes = range(x.ndim) if axis is None else (axis,) if isinstance(axis, int) else axis
+    inner = [each for each in axes if math.prod(x.shape[each % x.ndim + 1 :]) >= 64]
+    fitting = [each for each in axes if x.shape[each] >= 16 * _SLICES or each in inner]
+    if not fitting or x.size < _LEAST_ENTRIES or not on_one_cpu():
+        return x
+    along = max(fitting, key=lambda each: (min(x.shape[each], 8 * _SLICES), -each)) % x.ndim
+    size = x.shape[along]
+    length = -(-size // _SLICES)
+    starts = [min(start, size - length) for start in range(0, size, length)]
+    slices = [lax.slice_in_dim(x, start, start + length, axis=along) for start in starts]
+    if size % length:  # the last slice overlaps the one before
+        places = lax.broadcasted_iota(jnp.int32, slices[-1].shape, along)
+        slices[-1] = jnp.where(places >= length - size % length, slices[-1], neutral)
+    return functools.reduce(combine, slices)
+
+
+def on_one_cpu() -> bool:
+    """Slices and branches would make the shards of an array exchange data."""
+    unsharded = jax.device_count() == 1 or bool(jax.sharding.get_abstract_mesh().manual_axes)
+    return unsharded and jax.default_backend() == "cpu"
+
+
+def _kept_apart(x: Array) -> Array:
+    """Changes no value. Without it the last few ops join the reduction, unfused."""
+    return lax.reduce_precision(x, 8, 23) if x.dtype == jnp.float32 else x
+
+
+def sum(x: Array, axis: Axis, keepdims: bool) -> Array:
+    if x.dtype != jnp.float32 or x.size < _LEAST_ENTRIES or not on_one_cpu():
+        return jnp.sum(x, axis, keepdims=keepdims)
+    return _sum(x, axis, keepdims)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def _sum(x: Array, axis: Axis, keepdims: bool) -> Array:
+    folded = _folded(x, axis, jnp.add, 0)
+    return jnp.sum(x if folded is x else _kept_apart(folded), axis, keepdims=keepdims)
+
+
+@_sum.defjvp
+def _sum_jvp(axis: Axis, keepdims: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _sum(primals[0], axis, keepdims), jnp.sum(tangents[0], axis, keepdims=keepdims)
+
+
+def largest(x: Array, axis: int) -> Array:
+    x = lax.stop_gradient(x)
+    folded = _folded(x, axis, jnp.maximum, -jnp.inf)
+    return jnp.max(x if folded is x else _kept_apart(folded), axis, keepdims=True)
+
+
+def all(x: Array, axis: Axis) -> Array:
+    return jnp.all(_folded(x, axis, jnp.logical_and, True), axis)
