@@ -13,8 +13,6 @@ class Tuning(NamedTuple):
     """False runs torch's traced graph as it is: all of the fused path but the code generation."""
     triton: bool | None = None
     """Whether to launch the Triton kernels. Unset: on the GPUs that can run them."""
-    dense_logits: int = 2**17
-    """A head with no more logits than this builds them all."""
     block_columns: int | None = None
     """The classes in one block of logits. Unset, it follows from the batch and the device."""
     kept_bytes: int | None = None

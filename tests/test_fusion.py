@@ -9,8 +9,8 @@ from torch.utils.checkpoint import checkpoint
 
 import dualloss as dl
 from dualloss import tuning
-from dualloss.engine import torch_cache, torch_kernel, torch_plans
-from dualloss.ops import torch_cpu
+from dualloss.engine import torch_plans
+from dualloss.ops import torch_cache, torch_cpu, torch_kernel
 from tests.catalogue import HEAD
 from tests.helpers import assert_close
 

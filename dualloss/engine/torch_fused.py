@@ -8,9 +8,9 @@ from torch import Tensor
 
 from dualloss import tuning
 from dualloss.engine.job import Job
-from dualloss.engine.torch_cache import kernels_for
 from dualloss.engine.torch_stages import Task, autocast_dtype
 from dualloss.ops import torch_modes
+from dualloss.ops.torch_cache import kernels_for
 from dualloss.ops.torch_tiles import scale_in_place
 
 Launch = Callable[[Sequence[Tensor]], Any]

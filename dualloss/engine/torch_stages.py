@@ -43,6 +43,9 @@ class Task(NamedTuple):
     autocast: str | None
     settings: Tuning
 
+    def name(self) -> str:
+        return type(self.job.spec).__name__
+
     def plain(self, tensors: Sequence[Tensor]) -> Any:
         return evaluate(self.job, tensors, Context(self.autocast, raises=tensors[0].is_cpu))
 
@@ -79,7 +82,7 @@ class Task(NamedTuple):
 
     def raise_unless(self, ok: Tensor, tensors: Sequence[Tensor]) -> None:
         if not ok.is_cpu:
-            name = type(self.job.spec).__name__
-            torch_modes.assert_on_device(ok, f"{name}: a label or a probability is out of range")
+            message = f"{self.name()}: a label or a probability is out of range"
+            torch_modes.assert_on_device(ok, message)
         elif not ok.item():
             self.plain(tensors)  # names the value at fault

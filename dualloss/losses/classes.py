@@ -151,7 +151,7 @@ class Sparsemax(Classifier):
     def formula(self, logits: Logits) -> Array:
         z, t = logits.matrix, logits.distribution
         z = z - ops.max(ops.stop_gradient(z), -1, keepdims=True)
-        ranked = ops.stop_gradient(ops.take_along(z, ops.argsort(-z)))
+        ranked = -ops.sort(-ops.stop_gradient(z))
         sizes = ops.cast_like(ops.arange(logits.n_classes, z) + 1, z)
         support = ops.stop_gradient(z) > ops.max(
             (ops.cumsum(ranked) - 1) / sizes, -1, keepdims=True

@@ -136,11 +136,11 @@ class NTXent(Labelled):
         return pairs.n_positives()
 
     def formula(self, pairs: Similarities) -> Array:
-        def per_anchor(cos: Array, positive: Array, _: Array, scale: Array, rivals: Array) -> Array:
+        def per_anchor(cos: Array, positive: Array, negative: Array, scale: Array) -> Array:
+            rivals = ops.logsumexp(ops.where(negative, scale * cos, -math.inf))[:, None]
             return ops.sum(ops.where(positive, ops.softplus(rivals - scale * cos), 0.0), -1)
 
-        scale = 1 / self.temperature
-        return pairs.in_blocks(per_anchor, scale, pairs.logsumexp_of_negatives(scale))
+        return pairs.in_blocks(per_anchor, 1 / self.temperature)
 
 
 @register_loss("SupCon")
@@ -190,12 +190,16 @@ class MultiSimilarity(Labelled):
     base: float = 0.5
 
     def formula(self, pairs: Similarities) -> Array:
-        def positives(cos: Array, positive: Array, _: Array, alpha: Array) -> Array:
-            return ops.logsumexp(ops.where(positive, -alpha * cos, -math.inf))
+        def per_anchor(
+            cos: Array, positive: Array, negative: Array, alpha: Array, beta: Array, base: Array
+        ) -> Array:
+            def term(pairs: Array, scale: Array) -> Array:
+                total = ops.logsumexp(ops.where(pairs, scale * (cos - base), -math.inf))
+                return ops.softplus(total) / ops.abs(scale[:, 0])
 
-        pull = pairs.in_blocks(positives, self.alpha) + self.alpha * self.base
-        push = pairs.logsumexp_of_negatives(self.beta) - self.beta * self.base
-        return ops.softplus(pull) / self.alpha + ops.softplus(push) / self.beta
+            return term(positive, -alpha) + term(negative, beta)
+
+        return pairs.in_blocks(per_anchor, self.alpha, self.beta, self.base)
 
 
 @register_loss("Triplet")
@@ -279,5 +283,5 @@ class CosineEmbedding(Tuples):
     target_domain: ClassVar[Domain] = SIGN
 
     def formula(self, first: Array, second: Array, target: Array) -> Array:
-        cos = ops.sum(ops.normalize(first) * ops.normalize(second), -1)
+        cos = ops.cosine(first, second)
         return ops.where(target == 1, 1 - cos, ops.relu(cos - self.margin))

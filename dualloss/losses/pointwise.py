@@ -171,11 +171,7 @@ class LogCosh(Pointwise):
     """
 
     def formula(self, prediction: Array, target: Array) -> Array:
-        error = prediction - target
-        size = ops.where(error < 0, -error, error)
-        # log cosh e = −log(1 − tanh² e) / 2 keeps its digits near 0, where the other form cancels.
-        near = -ops.log1p(-(ops.tanh(ops.where(size < 1, error, 0.0)) ** 2)) / 2
-        return ops.where(size < 1, near, size + ops.log1p(ops.exp(-2 * size)) - math.log(2))
+        return ops.log_cosh(prediction - target)
 
 
 @register_loss("Charbonnier")

@@ -1,8 +1,8 @@
 """The sum over all alignments of a label sequence with a sequence of frames."""
 
-from dualloss.ops.arrays import arange, broadcast_to, cast_like, constant, pad, stack, take_along
+from dualloss.ops.arrays import arange, cast_like, constant, matmul, moveaxis, one_hot, pad, stack
 from dualloss.ops.dispatch import Array, framework_of
-from dualloss.ops.elementwise import where
+from dualloss.ops.elementwise import exp, log, maximum, stop_gradient, where
 from dualloss.ops.loops import fold
 from dualloss.ops.reductions import log_softmax, logsumexp
 
@@ -32,13 +32,17 @@ def by_recursion(logits: Array, labels: Array, frames: Array, lengths: Array, bl
         stack([0 * labels + blank, labels], -1).reshape(batch, 2 * longest), 1, 0, 1, blank
     )
     may_skip = (states != blank) & (states != pad(states, 1, 2, 0, blank)[:, :-2])
-    emissions = take_along(log_softmax(logits), broadcast_to(states, (time, *states.shape)))
-    emissions = where(emissions < IMPOSSIBLE, IMPOSSIBLE, emissions)
+    log_p = moveaxis(log_softmax(logits), 0, 1)
+    # A product with one-hot columns: the gradient of a gather is a scatter, which XLA runs slowly.
+    columns = cast_like(one_hot(states, logits.shape[2], 1), logits)
+    emissions = moveaxis(matmul(where(log_p < IMPOSSIBLE, IMPOSSIBLE, log_p), columns), 0, 1)
 
     def step(alpha: Array, emission: Array, running: Array) -> Array:
         earlier = pad(alpha, 1, 2, 0, IMPOSSIBLE)
-        sources = [alpha, earlier[:, 1:-1], where(may_skip, earlier[:, :-2], IMPOSSIBLE)]
-        return where(running[:, None], logsumexp(stack(sources), 0) + emission, alpha)
+        stay, move, skip = alpha, earlier[:, 1:-1], where(may_skip, earlier[:, :-2], IMPOSSIBLE)
+        top = stop_gradient(maximum(maximum(stay, move), skip))
+        total = top + log(exp(stay - top) + exp(move - top) + exp(skip - top))
+        return where(running[:, None], total + emission, alpha)
 
     position = arange(2 * longest + 1, labels)
     nothing = 0 * cast_like(states, logits) + 0 * emissions[:1].sum(0)

@@ -1,6 +1,7 @@
 """Finds an array's backend. A framework is imported only if the caller already has."""
 
 import sys
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from dualloss.ops import scalar_backend
@@ -25,15 +26,13 @@ def is_zero(value: object) -> bool:
 
 def framework_of(value: object) -> str:
     """The name of the framework that owns `value`; numpy takes what no other does."""
+    if type(value).__module__ in ("numpy", "builtins"):
+        return "numpy"
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         return "torch"
     jax = sys.modules.get("jax")
-    if (
-        jax is not None
-        and not is_number(value)
-        and (isinstance(value, jax.Array) or wraps_jax_array(value))
-    ):
+    if jax is not None and (isinstance(value, jax.Array) or wraps_jax_array(value)):
         return "jax"
     return "numpy"
 
@@ -61,3 +60,12 @@ def backend_of(*values: object) -> Any:
 
         return numpy_backend
     return scalar_backend
+
+
+def with_jax_rule(plain: Callable[..., Any], x: Array, *others: Any) -> Any:
+    """`plain(x, *others)`; in JAX, with the derivative rule that `jax_rules` has for it."""
+    if framework_of(x) != "jax":
+        return plain(x, *others)
+    import dualloss.ops.jax_rules as jax_rules
+
+    return jax_rules.RULES[plain](x, *others)

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from dualloss.ops.arrays import limits
-from dualloss.ops.dispatch import Array, backend_of, framework_of, is_number
+from dualloss.ops.dispatch import Array, backend_of, is_number, with_jax_rule
 
 
 def exp(x: Array) -> Array:
@@ -79,6 +79,8 @@ def clip(x: Array, low: Array, high: Array) -> Array:
 
 def sqrt(x: Array) -> Array:
     """Slope 0 at 0."""
+    if not backend_of(x).HAS_SLOPES:
+        return backend_of(x).sqrt(x)
     zero = x == 0
     return where(zero, 0.0, backend_of(x).sqrt(where(zero, 1.0, x)))
 
@@ -113,11 +115,19 @@ def weigh(weight: Array, value: Array) -> Array:
     """`weight * value`, where 0 × ∞ is 0. NaN still shows."""
     if is_number(weight) and weight != 0:
         return weight * value
+    if not backend_of(weight, value).HAS_SLOPES and not _has_nan(product := weight * value):
+        return product
     return weight * where((weight == 0) & isinf(value), 0.0, value)
+
+
+def _has_nan(x: Array) -> bool:
+    return x != x if is_number(x) else (x != x).any()  # type: ignore[no-any-return]
 
 
 def scale_logits(logits: Array, scale: Array) -> Array:
     """`logits * scale` for a positive scale, whose slope a logit of −∞ does not turn to NaN."""
+    if not backend_of(logits).HAS_SLOPES:
+        return logits * scale
     off = logits == -math.inf
     return where(off, -math.inf, where(off, 0.0, logits) * scale)
 
@@ -149,6 +159,19 @@ def logaddexp(a: Array, b: Array) -> Array:
     return larger + log1p(exp(smaller - where(isinf(larger) & (larger < 0), 0.0, larger)))
 
 
+def log_cosh(x: Array) -> Array:
+    """Accurate near 0, and finite for any finite `x`."""
+    return with_jax_rule(plain_log_cosh, x)
+
+
+def plain_log_cosh(x: Array) -> Array:
+    size = where(x < 0, -x, x)
+    near = size < 0.8  # where sinh² is under 1, and the other form would cancel
+    square = tanh(where(near, x, 0.0)) ** 2
+    tail = backend_of(x).log1p_of_fraction(where(near, square / (1 - square), exp(-2 * size)))
+    return where(near, tail / 2, size + tail - math.log(2))
+
+
 class Logistic(NamedTuple):
     """A logit's probability `p`, its complement `q`, and their logarithms."""
 
@@ -160,11 +183,18 @@ class Logistic(NamedTuple):
 
 def logistic(x: Array) -> Logistic:
     """σ(x), σ(−x) and their logarithms from one `exp`, each accurate in both tails."""
-    if framework_of(x) == "jax":
-        import dualloss.ops.jax_rules as jax_rules
+    odds: Logistic = with_jax_rule(
+        plain_logistic if backend_of(x).HAS_SLOPES else _logistic_values, x
+    )
+    return odds
 
-        return jax_rules.logistic(x)
-    return plain_logistic(x)
+
+def _logistic_values(x: Array) -> Logistic:
+    """With no branch, which numpy takes slowly, and so with wrong slopes at 0."""
+    below, above = minimum(x, 0.0), minimum(-x, 0.0)
+    p, q = exp(below), exp(above)
+    log_total, total = log1p(p * q), p + q
+    return Logistic(p / total, q / total, below - log_total, above - log_total)
 
 
 def plain_logistic(x: Array) -> Logistic:
@@ -173,10 +203,22 @@ def plain_logistic(x: Array) -> Logistic:
     odds = exp(where(positive, -x, x))
     likelier = 1 / (1 + odds)
     rarer = odds * likelier
-    log_likelier = -log1p(odds)
+    log_likelier = -backend_of(x).log1p_of_fraction(odds)
     return Logistic(
         p=where(positive, likelier, rarer),
         q=where(positive, rarer, likelier),
         log_p=log_likelier + where(positive, 0.0, x),
         log_q=log_likelier - where(positive, x, 0.0),
     )
+
+
+def log1p_series(x: Array) -> Array:
+    """log(1 + x) = 2 artanh(x / (2 + x)) for x in [0, 1], to float32's last digits.
+
+    Compiled for a CPU, this is several times as fast as log1p.
+    """
+    ratio = x / (2 + x)
+    square, total = ratio * ratio, 2 / 13
+    for power in (11, 9, 7, 5, 3, 1):
+        total = total * square + 2 / power
+    return total * ratio

@@ -20,9 +20,9 @@ def blur(x: Array, taps: Taps, axes: tuple[int, ...]) -> Array:
 
         return torch_filters.blur(x, taps, axes)
     if framework_of(x) == "jax":
-        import dualloss.ops.jax_rules as jax_rules
+        import dualloss.ops.jax_filters as jax_filters
 
-        return jax_rules.blur(x, taps, axes)
+        return jax_filters.blur(x, taps, axes)
     return shifted_sums(x, taps, axes)
 
 

@@ -6,9 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.lax import stop_gradient
-from jax.nn import log_sigmoid
 from jax.numpy import (
-    all,
     any,
     atan2,
     broadcast_to,
@@ -29,6 +27,7 @@ from jax.numpy import (
     moveaxis,
     searchsorted,
     sin,
+    sort,
     sqrt,
     stack,
     tanh,
@@ -37,27 +36,34 @@ from jax.numpy import (
 from jax.numpy import arccos as acos
 from jax.random import split
 
-from dualloss.ops.dispatch import Array, Axis, Shape
+from dualloss.ops.dispatch import Array, Shape
+from dualloss.ops.elementwise import log1p_series, logistic
+from dualloss.ops.jax_reductions import all, at_labels, exp_sum, largest, sum
 
+HAS_SLOPES = True
 sigmoid = jax.nn.sigmoid
+
+
+def log_sigmoid(x: Array) -> Array:
+    return logistic(x).log_p
+
+
+def log1p_of_fraction(x: Array) -> Array:
+    return log1p_series(x) if x.dtype == jnp.float32 else jnp.log1p(x)
 
 
 def abs(x: Array) -> Array:
     return x * jnp.sign(x)  # jnp.abs has slope 1 at 0
 
 
-def sum(x: Array, axis: Axis, keepdims: bool) -> Array:
-    if axis is None and x.dtype == jnp.float32 and jax.default_backend() == "cpu":
-        # Changes no value. Without it, XLA's CPU backend pulls the last few ops into the sum and
-        # writes each of their operands to memory.
-        x = lax.reduce_precision(x, exponent_bits=8, mantissa_bits=23)
-    return jnp.sum(x, axis, keepdims=keepdims)
+def vecdot(a: Array, b: Array) -> Array:
+    return jnp.sum(a * b, -1)
 
 
 def argmax(x: Array, axis: int) -> Array:
     # Two plain reductions: XLA's CPU backend does not vectorise the paired one of jnp.argmax.
     last, places = x.shape[axis] - 1, lax.broadcasted_iota(jnp.int32, x.shape, axis % x.ndim)
-    return jnp.min(jnp.where(x == jnp.max(x, axis, keepdims=True), places, last), axis)
+    return jnp.min(jnp.where(x == largest(x, axis), places, last), axis)
 
 
 def dtype_name(x: Array) -> str:
@@ -121,6 +127,11 @@ def to_numpy(x: Array) -> Array:
     from jax.experimental.multihost_utils import process_allgather
 
     return process_allgather(x, tiled=True)
+
+
+def most_dense_logits() -> int:
+    # XLA's blocks take a fourth matrix product. Several devices are there to save memory.
+    return 2**22 if jax.device_count() == 1 else 2**17
 
 
 def works_in_blocks() -> bool:

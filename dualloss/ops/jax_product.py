@@ -16,7 +16,7 @@ from dualloss.ops import jax_backend, jax_tiles
 from dualloss.ops.arrays import limits
 from dualloss.ops.dispatch import Array
 from dualloss.ops.product import Product, merge_logsumexp
-from dualloss.ops.reductions import inverse_norm
+from dualloss.ops.vectors import inverse_norm
 
 Parts = tuple[Array, Array, Array | None, Array]
 """A product's rows, weight, bias and row scale."""
@@ -32,13 +32,13 @@ class Plan(NamedTuple):
     """Whether all of them are kept for the backward pass."""
 
 
-def logsumexp(product: Product, row_ids: Array, column_ids: Array | None) -> tuple[Array, Array]:
+def logsumexp(product: Product, row_ids: Array) -> tuple[Array, Array]:
     n_rows, n_columns = product.rows.shape[0], product.weight.shape[0]
     block_size = 2**20 if jax.default_backend() == "cpu" else 2**27
     shards = math.gcd(n_columns, jax.device_count()) if _may_be_sharded() else 1
     even = shards * _even_width(n_columns // shards, max(256, block_size // n_rows // shards))
     width = tuning.current.block_columns or even
-    ids = jnp.arange(n_columns) if column_ids is None else column_ids
+    ids = jnp.arange(n_columns)
     plan = Plan(product.unit_weight, product.operand_dtype, min(width, n_columns), False, False)
     in_xla = functools.partial(_logsumexp, plan)
     if not jax_tiles.serves(product):

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from dualloss.ops.dispatch import Array, Axis
+from dualloss.ops.jax_linear import linear_primitive
 
 _SLICES = 8
 _LEAST_ENTRIES = 2**16
@@ -64,11 +65,60 @@ def _sum_jvp(axis: Axis, keepdims: bool, primals: Any, tangents: Any) -> tuple[A
     return _sum(primals[0], axis, keepdims), jnp.sum(tangents[0], axis, keepdims=keepdims)
 
 
-def largest(x: Array, axis: int) -> Array:
+def largest(x: Array, axis: int, is_stored: bool = False) -> Array:
+    """With no slope and `axis` kept. Rows that are stored already gain nothing by folding."""
     x = lax.stop_gradient(x)
-    folded = _folded(x, axis, jnp.maximum, -jnp.inf)
+    whole = is_stored and axis % x.ndim == x.ndim - 1
+    folded = x if whole else _folded(x, axis, jnp.maximum, -jnp.inf)
     return jnp.max(x if folded is x else _kept_apart(folded), axis, keepdims=True)
 
 
 def all(x: Array, axis: Axis) -> Array:
     return jnp.all(_folded(x, axis, jnp.logical_and, True), axis)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def exp_sum(x: Array, left_out: Array | None, axis: int) -> Array:
+    return sum(_exp_of_rest(x, left_out), axis, False)
+
+
+@exp_sum.defjvp
+def _exp_sum_jvp(axis: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    odds = _exp_of_rest(*primals)  # written to memory for the gradient, so there is nothing to fuse
+    return jnp.sum(odds, axis), jnp.sum(odds * tangents[0], axis)
+
+
+def _exp_of_rest(x: Array, left_out: Array | None) -> Array:
+    return jnp.exp(x if left_out is None else jnp.where(left_out, -jnp.inf, x))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def at_labels(x: Array, labels: Array, axis: int) -> Array:
+    return jnp.take_along_axis(x, jnp.expand_dims(labels, axis), axis, mode="clip").squeeze(axis)
+
+
+@at_labels.defjvp
+def _at_labels_jvp(axis: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    x, labels = primals
+    # Its transpose fuses with the rest of the gradient, which a scatter does not.
+    is_label = jnp.expand_dims(labels, axis) == lax.broadcasted_iota(labels.dtype, x.shape, axis)
+    return at_labels(x, labels, axis), jnp.sum(jnp.where(is_label, tangents[0], 0), axis)
+
+
+def spread(x: Array, axis: int, size: int) -> Array:
+    """`x`, to broadcast along `axis`, such that the sum in its gradient is one of ours."""
+    if x.size * size < _LEAST_ENTRIES or not on_one_cpu():
+        return x
+    return _spread.bind(x, axis=axis % x.ndim - x.ndim, size=size)
+
+
+def _stretched(shape: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:
+    return (*shape[:axis], size, *shape[axis:][1:])
+
+
+_spread = linear_primitive(
+    "spread",
+    lambda x, axis, size: jnp.broadcast_to(x, _stretched(x.shape, axis, size)),
+    _stretched,
+    lambda upstream, axis, size: sum(_kept_apart(upstream), axis, True),
+)

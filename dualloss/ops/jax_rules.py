@@ -4,14 +4,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
 from dualloss.ops.dispatch import Array
-from dualloss.ops.elementwise import Logistic, plain_logistic
-from dualloss.ops.filters import Taps, shifted_sums
+from dualloss.ops.elementwise import Logistic, plain_log_cosh, plain_logistic
+from dualloss.ops.jax_reductions import on_one_cpu, spread
+from dualloss.ops.reductions import plain_softmax
+from dualloss.ops.vectors import Gram, are_moderate, inner_products, rescaled_gram
 
 logistic = jax.custom_jvp(plain_logistic)
+log_cosh = jax.custom_jvp(plain_log_cosh)
+softmax = jax.custom_jvp(plain_softmax, nondiff_argnums=(1,))
+RULES: dict[Any, Any] = {plain_logistic: logistic, plain_log_cosh: log_cosh, plain_softmax: softmax}
+
+log_cosh.defjvps(lambda dx, _, x: jnp.tanh(x) * dx)
 
 
 @logistic.defjvp
@@ -21,61 +26,32 @@ def _logistic_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Logist
     return odds, Logistic(p=dp, q=-dp, log_p=odds.q * dx, log_q=-odds.p * dx)
 
 
-# A blur's transpose is a blur. Only a primitive can say so and keep forward mode and `vmap`.
-_blur = Primitive("dualloss_blur")
+@softmax.defjvp
+def _softmax_jvp(axis: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (x, counted), dx = primals, tangents[0]
+    p, dx = softmax(x, axis, counted), dx if counted is None else jnp.where(counted, dx, 0)
+    return p, p * (dx - spread(jnp.sum(p * dx, axis, keepdims=True), axis, x.shape[axis]))
 
 
-def blur(x: Array, taps: Taps, axes: tuple[int, ...]) -> Array:
-    for axis in axes:
-        # Counted from the end, an axis stays put under `vmap`.
-        x = _blur.bind(x, taps=taps, axis=axis % x.ndim - x.ndim, padding=0)
-    return x
+def gram(vectors: list[Array]) -> Gram:
+    large = vectors[0].size >= 2**16
+    return _gram(vectors) if large and on_one_cpu() else rescaled_gram(vectors)
 
 
-def _blur_along(x: Array, *, taps: Taps, axis: int, padding: int) -> Array:
-    widths = [(padding, padding) if each == axis else (0, 0) for each in range(-x.ndim, 0)]
-    padded = _apart(lambda x: jnp.pad(x, widths), x) if padding else x
-    return _apart(lambda x: shifted_sums(x, taps, (axis,)), padded)
+@jax.custom_jvp
+def _gram(vectors: list[Array]) -> Gram:
+    products = inner_products(vectors)
+    plain = [jnp.ones_like(products[0])] * len(vectors), products
+    moderate = are_moderate(products[: len(vectors)])
+    return jax.lax.cond(moderate, lambda _: plain, rescaled_gram, vectors)  # type: ignore[no-any-return]
 
 
-def _apart(function: Any, x: Array) -> Array:
-    """`function(x)`, fused with nothing before or after it.
+@_gram.defjvp
+def _gram_jvp(primals: tuple[list[Array]], tangents: tuple[list[Array]]) -> tuple[Gram, Any]:
+    units, products = _gram(*primals)
 
-    XLA would inline one pass in the next, and compute it again for each tap. Its CPU backend drops
-    a barrier before it fuses, but never fuses across a branch.
-    """
-    barrier: Any = jax.lax.optimization_barrier
-    if jax.default_backend() != "cpu":
-        return barrier(function(barrier(x)))
-    return jax.lax.cond(barrier(True), function, lambda x: function(x) * 0, x)
+    def in_units(vectors: list[Array]) -> list[Array]:
+        return inner_products([x / u[..., None] for x, u in zip(vectors, units, strict=True)])
 
-
-def _blur_type(x: Any, *, taps: Taps, axis: int, padding: int) -> Any:
-    shape = list(x.shape)
-    shape[axis] += 2 * padding - len(taps) + 1
-    return x.update(shape=tuple(shape), weak_type=False)
-
-
-def _blur_transpose(upstream: Array, _: Any, *, taps: Taps, axis: int, padding: int) -> list[Array]:
-    return [_blur.bind(upstream, taps=taps[::-1], axis=axis, padding=len(taps) - 1 - padding)]
-
-
-def _blur_batch(arrays: list[Array], axes: list[int], **options: Any) -> tuple[Array, int]:
-    return _blur.bind(jnp.moveaxis(arrays[0], axes[0], 0), **options), 0
-
-
-_blur.def_impl(_blur_along)
-_blur.def_abstract_eval(_blur_type)
-ad.deflinear2(_blur, _blur_transpose)
-batching.primitive_batchers[_blur] = _blur_batch
-mlir.register_lowering(_blur, mlir.lower_fun(_blur_along, multiple_results=False))
-
-
-def map_blocks(function: Any, split: Any, shared: Any, height: int) -> Array:
-    in_block = jax.checkpoint(lambda block: function(*block, *shared))
-    whole = len(split[0]) // height * height
-    stacked = jax.lax.map(in_block, [x[:whole].reshape(-1, height, *x.shape[1:]) for x in split])
-    results = stacked.reshape(-1, *stacked.shape[2:])
-    if whole == len(split[0]):
-        return results
-    return jnp.concatenate([results, in_block([x[whole:] for x in split])])
+    changes = jax.jvp(in_units, primals, tangents)[1]
+    return (units, products), ([jnp.zeros_like(unit) for unit in units], changes)

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from dualloss import tuning
 from dualloss.ops.dispatch import Array, Shape
 from dualloss.ops.product import Product
-from dualloss.ops.reductions import inverse_norm
 from dualloss.ops.tiled import Operands, Tiled
+from dualloss.ops.vectors import inverse_norm
 
 
 def serves(product: Product) -> bool:

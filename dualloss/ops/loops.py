@@ -6,6 +6,8 @@ from dualloss import tuning
 from dualloss.ops.dispatch import Array, backend_of, framework_of
 
 _BLOCK_ENTRIES = 2**21
+_FEWEST_BLOCKS = 4
+"""Up to so many, the memory that a loop saves is not worth computing everything twice."""
 
 
 def map_blocks(
@@ -20,23 +22,23 @@ def map_blocks(
     if not backend_of(like).works_in_blocks():
         return function(*split, *shared)
     height = tuning.current.block_columns or 32 + _BLOCK_ENTRIES // (row_cost + 1)
-    if like.shape[0] <= height:
+    if like.shape[0] <= height * (1 if tuning.current.block_columns else _FEWEST_BLOCKS):
         return function(*split, *shared)
     if framework_of(like) == "torch":
         import dualloss.ops.torch_loops as torch_loops
 
         return torch_loops.map_blocks(function, split, shared, height)
-    import dualloss.ops.jax_rules as jax_rules
+    import dualloss.ops.jax_loops as jax_loops
 
-    return jax_rules.map_blocks(function, split, shared, height)
+    return jax_loops.map_blocks(function, split, shared, height)
 
 
 def fold(step: Callable[..., Array], start: Array, sequences: Sequence[Array]) -> Array:
     """`carry = step(carry, *entries)` along the first axis of `sequences`."""
     if framework_of(start) == "jax":
-        import jax
+        import dualloss.ops.jax_loops as jax_loops
 
-        return jax.lax.scan(lambda carry, x: (step(carry, *x), None), start, tuple(sequences))[0]
+        return jax_loops.fold(step, start, sequences)
     for entries in zip(*[list(sequence) for sequence in sequences], strict=True):
         start = step(start, *entries)
     return start

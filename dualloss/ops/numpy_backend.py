@@ -1,5 +1,6 @@
 """numpy: values without gradients. The parity check differentiates them numerically."""
 
+import functools
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -7,8 +8,6 @@ from typing import Any
 import numpy as np
 from numpy import (
     abs,
-    all,
-    any,
     argmax,
     atan2,
     broadcast_to,
@@ -17,27 +16,27 @@ from numpy import (
     cumsum,
     exp,
     exp2,
-    expand_dims,
     expm1,
     floor,
     log,
     log1p,
     log2,
-    max,
     maximum,
     minimum,
-    moveaxis,
     searchsorted,
     sin,
+    sort,
     sqrt,
     stack,
-    sum,
     tanh,
-    where,
+    vecdot,
 )
 from numpy import arccos as acos
 
-from dualloss.ops.dispatch import Array, Shape
+from dualloss.ops.dispatch import Array, Axis, Shape
+
+HAS_SLOPES = False
+log1p_of_fraction = log1p
 
 on_stop_gradient: ContextVar[Callable[[Array], Array]] = ContextVar("on_stop_gradient")
 """Lets finite differences hold each stop-gradient value fixed."""
@@ -47,16 +46,70 @@ def stop_gradient(x: Array) -> Array:
     return on_stop_gradient.get(lambda value: value)(x)
 
 
+def where(condition: Array, chosen: Array, otherwise: Array) -> Array:
+    # Most conditions guard an edge that is not met, and numpy's choice is far slower than a look.
+    if getattr(chosen, "size", 0) >= 2**12 or getattr(otherwise, "size", 0) >= 2**12:
+        only: Any = chosen if np.all(condition) else None if np.any(condition) else otherwise
+        same_shape = np.shape(only) == np.broadcast(condition, chosen, otherwise).shape
+        if same_shape and only.dtype == np.result_type(chosen, otherwise):
+            return only
+    return np.where(condition, chosen, otherwise)
+
+
 def log_sigmoid(x: Array) -> Array:
-    return -np.logaddexp(-x, 0)
+    return np.minimum(x, 0) - np.log1p(np.exp(-np.abs(x)))
 
 
 def sigmoid(x: Array) -> Array:
-    return np.exp(log_sigmoid(x))
+    return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
+
+
+def sum(x: Array, axis: Axis, keepdims: Any) -> Array:
+    return np.add.reduce(x, axis, keepdims=keepdims)
+
+
+def max(x: Array, axis: Axis, keepdims: Any) -> Array:
+    return np.maximum.reduce(x, axis, keepdims=keepdims)
+
+
+def any(x: Array, axis: Axis) -> Array:
+    return np.logical_or.reduce(x, axis)
+
+
+def all(x: Array, axis: Axis) -> Array:
+    return np.logical_and.reduce(x, axis)
+
+
+def largest(x: Array, axis: int, is_stored: bool = False) -> Array:
+    return max(stop_gradient(x), axis, keepdims=True)
+
+
+def exp_sum(x: Array, left_out: Array | None, axis: int) -> Array:
+    odds = np.exp(x)
+    if left_out is not None:
+        np.copyto(odds, 0, where=left_out)
+    return np.add.reduce(odds, axis)
+
+
+def at_labels(x: Array, labels: Array, axis: int) -> Array:
+    return np.take_along_axis(x, expand_dims(labels, axis), axis).squeeze(axis)
+
+
+def expand_dims(x: Array, axis: int) -> Array:
+    return x[(slice(None),) * (axis % (x.ndim + 1)) + (None,)]
+
+
+def moveaxis(x: Array, source: int, destination: int) -> Array:
+    return x if (source - destination) % x.ndim == 0 else np.moveaxis(x, source, destination)
 
 
 def dtype_name(x: Array) -> str:
-    return str(x.dtype.name)
+    return _name_of(x.dtype)
+
+
+@functools.cache
+def _name_of(dtype: Any) -> str:
+    return str(dtype.name)  # numpy works this out anew each time
 
 
 def cast(x: Array, dtype: str) -> Array:

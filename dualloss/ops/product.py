@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from dualloss import tuning
-from dualloss.ops.arrays import arange, cast_like, constant, dtype_name, take
+from dualloss.ops.arrays import arange, cast_like, constant, dtype_name, matmul, take
 from dualloss.ops.dispatch import Array, backend_of, framework_of
 from dualloss.ops.elementwise import scale_logits, sqrt, stop_gradient, weigh, where
-from dualloss.ops.reductions import inverse_norm, split_logsumexp, sum
+from dualloss.ops.reductions import split_logsumexp, sum
+from dualloss.ops.vectors import inverse_norm
 
 
 def as_operand(x: Array, like: Array, operand_dtype: str | None) -> Array:
@@ -58,7 +59,8 @@ class Product(NamedTuple):
         n_rows, n_columns = math.prod(self.rows.shape[:-1]), self.weight.shape[0]
         if tuning.current.block_columns is not None:
             return bool(n_rows > 0 and n_columns > 0)
-        return bool(n_columns >= 32 and n_rows * n_columns > tuning.current.dense_logits)
+        most = backend_of(self.rows).most_dense_logits()
+        return bool(n_columns >= 32 and n_rows * n_columns > most)
 
     def scaled(self, scale: Array) -> "Product":
         """This product times a number, or times one number a row."""
@@ -85,6 +87,11 @@ class Product(NamedTuple):
 
     def matrix(self) -> Array:
         weight = self.operand(self.weight)
+        if self.unit_weight and self.operand_dtype is None:
+            # Scaling the operands spares the matrix, and its gradient, two passes each.
+            rows = self.rows if self.row_scale is None else self.rows * self.row_scale[..., None]
+            dots = matmul(rows, (weight * inverse_norm(weight, keepdims=True)).T)
+            return dots if self.bias is None else dots + self.bias
         dots = backend_of(weight).matmul(self.rows, weight.T, self.operand_dtype)
         return self._finish(dots, weight, self.bias, lambda scale: scale[..., None])
 
@@ -132,13 +139,10 @@ class Product(NamedTuple):
             rest=self._replace(weight=weight),
         )
 
-    def logsumexp(self, row_ids: Array, column_ids: Array | None = None) -> tuple[Array, Array]:
-        """Each row's `split_logsumexp` over the columns whose id is not the row's.
-
-        Columns are numbered from 0 unless `column_ids` is given. Memory is bounded.
-        """
+    def logsumexp(self, row_ids: Array) -> tuple[Array, Array]:
+        """Each row's `split_logsumexp` over all columns but its id's, in bounded memory."""
         if not self.is_large():
-            return self.dense_logsumexp(row_ids, column_ids)
+            return self.dense_logsumexp(row_ids)
         shape = tuple(self.rows.shape[:-1])
         row_scale = backend_of(self.rows).broadcast_to(self.scaled(1.0).row_scale, shape)
         flat = self._replace(
@@ -147,15 +151,17 @@ class Product(NamedTuple):
         if framework_of(self.rows) == "torch":
             import dualloss.ops.torch_product as torch_product
 
-            shift, rest = torch_product.logsumexp(flat, row_ids.reshape(-1), column_ids)
+            shift, rest = torch_product.logsumexp(flat, row_ids.reshape(-1))
         else:
             import dualloss.ops.jax_product as jax_product
 
-            shift, rest = jax_product.logsumexp(flat, row_ids.reshape(-1), column_ids)
+            shift, rest = jax_product.logsumexp(flat, row_ids.reshape(-1))
         return shift.reshape(shape), rest.reshape(shape)
 
-    def dense_logsumexp(self, row_ids: Array, column_ids: Array | None) -> tuple[Array, Array]:
-        """The definition of `logsumexp`, on the whole matrix."""
+    def dense_logsumexp(
+        self, row_ids: Array, column_ids: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The definition of `logsumexp`, on the whole matrix or a block of its columns."""
         if column_ids is None:
             column_ids = arange(self.weight.shape[0], self.rows)
         return split_logsumexp(where(row_ids[..., None] == column_ids, -math.inf, self.matrix()))

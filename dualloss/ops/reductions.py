@@ -2,9 +2,9 @@
 
 import math
 
-from dualloss.ops.arrays import computed_once, limits, take
-from dualloss.ops.dispatch import Array, Axis, backend_of
-from dualloss.ops.elementwise import abs, divide_or_zero, exp, log, sqrt, stop_gradient, where
+from dualloss.ops.arrays import computed_once, expand_dims, limits, take
+from dualloss.ops.dispatch import Array, Axis, backend_of, with_jax_rule
+from dualloss.ops.elementwise import exp, log, stop_gradient, where
 
 
 def sum(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
@@ -43,46 +43,28 @@ def cumsum(x: Array, axis: int = -1) -> Array:
     return backend_of(x).cumsum(x, axis)
 
 
-def magnitude(x: Array, axis: int = -1) -> Array:
-    """A power of two near each vector's largest entry, with no slope and `axis` kept.
+def at_labels(x: Array, labels: Array, axis: int = -1) -> Array:
+    """Each example's entry along `axis` at its label, which must be in range."""
+    return backend_of(x).at_labels(x, labels, axis % x.ndim)
 
-    Dividing by it is exact, and leaves a vector whose squares neither overflow nor vanish.
+
+def shifted(x: Array, axis: int = -1, counted: Array | None = None) -> tuple[Array, Array]:
+    """The maximum, with no slope and `axis` kept, and `x` less it.
+
+    Where `counted`, which has size 1 on `axis`, is False, `x` is taken for zeros.
     """
-    backend = backend_of(x)
-    largest = max(abs(stop_gradient(x)), axis, keepdims=True)
-    usable = where(largest < 4 * limits(x).tiny, 1.0, largest)
-    return backend.exp2(backend.floor(backend.log2(usable) - 0.5))
-
-
-def norm(x: Array, axis: int = -1, keepdims: bool = False) -> Array:
-    """The Euclidean length. Slope 0 at the zero vector."""
-    unit = magnitude(x, axis)
-    scaled = x / unit
-    return sum(unit, axis, keepdims) * sqrt(sum(scaled * scaled, axis, keepdims))
-
-
-def inverse_norm(x: Array, axis: int = -1, keepdims: bool = False) -> Array:
-    """1 / length, for vectors of moderate size. The zero vector gives 0, with slope 0."""
-    return divide_or_zero(1.0, sqrt(sum(x * x, axis, keepdims)))
-
-
-def normalize(x: Array, axis: int = -1) -> Array:
-    """`x` at unit length. The zero vector stays zero, with slope 0."""
-    scaled = x / magnitude(x, axis)
-    return scaled * inverse_norm(scaled, axis, keepdims=True)
-
-
-def _shift(x: Array, axis: int) -> Array:
     if x.shape[axis] == 0:
-        return sum(stop_gradient(x), axis, keepdims=True) - limits(x).largest
-    largest = max(stop_gradient(x), axis, keepdims=True)
-    return where(largest == -math.inf, -limits(x).largest, largest)
+        return sum(stop_gradient(x), axis, keepdims=True) - limits(x).largest, x
+    shift = backend_of(x).largest(x, axis, is_stored=counted is not None)
+    shift = where(shift == -math.inf, -limits(x).largest, shift)
+    if counted is not None:
+        shift, x = where(counted, shift, 0.0), where(counted, x, 0.0)
+    return shift, x - shift
 
 
-def shifted_exp(x: Array, axis: int = -1) -> tuple[Array, Array]:
-    """The maximum, with no slope and `axis` kept, and exp(x − maximum)."""
-    shift = _shift(x, axis)
-    return shift, exp(x - shift)
+def exp_sum(x: Array, axis: int = -1, left_out: Array | None = None) -> Array:
+    """Σ exp(x), for `x` of at most 0, but for the entries that are `left_out`."""
+    return backend_of(x).exp_sum(x, left_out, axis)
 
 
 def split_logsumexp(x: Array, axis: int = -1) -> tuple[Array, Array]:
@@ -91,8 +73,8 @@ def split_logsumexp(x: Array, axis: int = -1) -> tuple[Array, Array]:
     Their sum would lose the rest's digits under a large shift. Over nothing but −∞ the shift is
     the lowest finite number and the rest is 0.
     """
-    shift, odds = shifted_exp(x, axis)
-    total = sum(odds, axis)
+    shift, gaps = shifted(x, axis)
+    total = exp_sum(gaps, axis)
     return sum(shift, axis), log(where(total == 0, 1.0, total))
 
 
@@ -102,14 +84,24 @@ def logsumexp(x: Array, axis: int = -1) -> Array:
     return shift + rest
 
 
-def softmax(x: Array, axis: int = -1) -> Array:
-    _, odds = shifted_exp(x, axis)
+def softmax(x: Array, axis: int = -1, counted: Array | None = None) -> Array:
+    """`counted` is as in `shifted`."""
+    return with_jax_rule(plain_softmax, x, axis, counted)
+
+
+def plain_softmax(x: Array, axis: int, counted: Array | None) -> Array:
+    odds = exp(shifted(x, axis, counted)[1])
     return odds * computed_once(1 / computed_once(sum(odds, axis, keepdims=True)))
 
 
 def log_softmax(x: Array, axis: int = -1) -> Array:
-    shifted = x - _shift(x, axis)
-    return shifted - log(sum(exp(shifted), axis, keepdims=True))
+    gaps = shifted(x, axis)[1]
+    return gaps - expand_dims(log(exp_sum(gaps, axis)), axis)
+
+
+def sort(x: Array) -> Array:
+    """The last axis in rising order."""
+    return backend_of(x).sort(x)
 
 
 def argsort(x: Array) -> Array:

@@ -4,7 +4,9 @@ import builtins
 import math
 from math import acos, atan2, cos, exp, expm1, floor, log, log1p, sin, sqrt, tanh
 
+HAS_SLOPES = False
 abs = builtins.abs
+log1p_of_fraction = log1p
 maximum = builtins.max
 minimum = builtins.min
 

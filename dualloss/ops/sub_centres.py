@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from dualloss.ops.arrays import arange, stack, take
+from dualloss.ops.arrays import arange, moveaxis, stack, take
 from dualloss.ops.dispatch import Array
 from dualloss.ops.elementwise import stop_gradient, where
 from dualloss.ops.loops import map_blocks
@@ -27,7 +27,10 @@ class SubCentres:
         return SubCentres(self.inner, self.centres, self.scale * scale)
 
     def matrix(self) -> Array:
-        return self._largest(self.inner.matrix())
+        return _largest(self.inner._replace(weight=self._by_class()))
+
+    def _by_class(self) -> Array:
+        return self.inner.weight.reshape(self.n_columns(), self.centres, -1)
 
     def column(self, index: int) -> Array:
         return max(self.inner.columns(index * self.centres, (index + 1) * self.centres), -1)
@@ -47,24 +50,26 @@ class SubCentres:
 
     def logsumexp(self, row_ids: Array) -> tuple[Array, Array]:
         inner, n_classes = self.inner, self.n_columns()
+        unit_weight, operand_dtype = inner.unit_weight, inner.operand_dtype
         zeros = 0 * stop_gradient(inner.row_scale)
 
         def in_block(weight: Array, ids: Array, *shared: Any) -> Array:
             rows, row_scale, scale, row_ids = shared
-            flat = weight.reshape(-1, weight.shape[-1])
-            cos = Product(
-                rows, flat, None, row_scale, inner.unit_weight, inner.operand_dtype
-            ).matrix()
-            left_out = row_ids[..., None] == ids
-            logits = where(left_out, -math.inf, self._largest(cos) * scale[..., None])
+            product = Product(rows, weight, None, row_scale, unit_weight, operand_dtype)
+            logits = _largest(product) * scale[..., None]
+            logits = where(row_ids[..., None] == ids, -math.inf, logits)
             return stack(split_logsumexp(logits))[None]
 
-        by_class = [inner.weight.reshape(n_classes, self.centres, -1), arange(n_classes, row_ids)]
+        by_class = [self._by_class(), arange(n_classes, row_ids)]
         shared = [inner.rows, inner.row_scale, zeros + self.scale, row_ids]
         cost = math.prod(row_ids.shape) * self.centres // 2
         blocks = map_blocks(in_block, by_class, shared, cost)
         return merge_logsumexp(stop_gradient(blocks[:, 0]), blocks[:, 1])
 
-    def _largest(self, matrix: Array) -> Array:
-        classes = matrix.shape[-1] // self.centres
-        return max(matrix.reshape(*matrix.shape[:-1], classes, self.centres), -1)
+
+def _largest(product: Product) -> Array:
+    """Each class's logit, given a weight of shape [classes, centres, dim]."""
+    classes, centres, dim = product.weight.shape
+    # Centres first: a maximum over a short last axis is not vectorised.
+    matrix = product._replace(weight=moveaxis(product.weight, 1, 0).reshape(-1, dim)).matrix()
+    return max(matrix.reshape(*matrix.shape[:-1], centres, classes), -2)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from dualloss.ops import torch_modes
@@ -11,35 +12,66 @@ from dualloss.ops.torch_replay import replay_gradients
 
 
 def log_alignments(logits: Tensor, *others: Any) -> Any:
-    if torch_modes.is_fusing(logits):
-        raise torch_modes.StaysEager
-    if not torch_modes.is_eager(logits) or logits.numel() == 0 or logits.device.type == "mps":
+    if torch_modes.needs_plain_formula() or logits.numel() == 0 or logits.device.type == "mps":
         return by_recursion(logits, *others)
-    return _Native.apply(logits, *others)  # type: ignore[no-untyped-call]
+    labels, frames, lengths, blank = others
+    trains = logits.requires_grad and torch.is_grad_enabled()
+    return _native(logits, labels, frames, lengths, blank, trains)[0]
 
 
-class _Native(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, *others: Any) -> Tensor:
-        ctx.save_for_backward(logits)
-        ctx.others, ctx.gradient = others, None
-        identity_hooks = torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x)
-        with torch.enable_grad(), identity_hooks:
-            log_p = logits.detach().log_softmax(-1).clamp_min_(IMPOSSIBLE)
-            log_p.requires_grad_(ctx.needs_input_grad[0])
-            value = -torch.nn.functional.ctc_loss(log_p, *others, reduction="none")  # type: ignore[misc]
-            if log_p.requires_grad:
-                # The kernel's gradient is that of the logits already. Each sequence has its own.
-                (gradient,) = torch.autograd.grad(value.sum(), log_p)
-                ctx.gradient = gradient.masked_fill_((value < IMPOSSIBLE / 2)[:, None], 0)
-        return value.detach().clamp_min(IMPOSSIBLE)
+@torch.library.custom_op("dualloss::log_alignments", mutates_args=())
+def _native(
+    logits: Tensor, labels: Tensor, frames: Tensor, lengths: Tensor, blank: int, trains: bool
+) -> tuple[Tensor, Tensor]:
+    """The value and, if it `trains`, each sequence's gradient."""
+    log_p = logits.log_softmax(-1).clamp_min_(IMPOSSIBLE)
+    sizes = frames.tolist(), lengths.tolist()
+    # The kernel's gradient takes an exp for each class, one at a time: show it only those in use.
+    narrows = trains and 2 * (labels.shape[1] + 1) < logits.shape[2]
+    shown = log_p
+    if narrows:
+        classes = F.pad(labels, (1, 0), value=blank)
+        labels, blank = (labels[..., None] == classes[:, None]).byte().argmax(2), 0
+        classes = classes.expand(len(logits), -1, -1)
+        shown = log_p.gather(2, classes)
+    loss, alpha = torch.ops.aten._ctc_loss(shown, labels, *sizes, blank)
+    value = loss.neg().clamp_min_(IMPOSSIBLE)
+    if not trains:
+        return value, logits.new_empty(0)
+    # This is the gradient of the logits already: the alignments' share of a class, less its p.
+    upstream = loss.new_full(loss.shape, -1)
+    gradient = torch.ops.aten._ctc_loss_backward(
+        upstream, shown, labels, *sizes, loss, alpha, blank
+    )
+    running = torch.arange(len(logits), device=logits.device)[:, None] < frames
+    if narrows:
+        shares = gradient.add_(shown.exp_())
+        gradient = log_p.exp_().neg_().scatter_add_(2, classes, shares)
+    unused = ~running | (value < IMPOSSIBLE / 2)
+    return value, gradient.masked_fill_(unused[..., None], 0).contiguous()
 
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> Any:
-        if torch_modes.is_plain_backward(upstream):
-            return ctx.gradient * upstream[:, None], None, None, None, None
 
-        def replay(inputs: list[Tensor]) -> Any:
-            return by_recursion(inputs[0], *ctx.others)
+@_native.register_fake
+def _(logits: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    return logits.new_empty(logits.shape[1]), logits.new_empty(logits.shape if others[-1] else 0)
 
-        return *replay_gradients(replay, ctx.saved_tensors, [True], upstream), *[None] * 4
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.blank = inputs[4]
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*inputs[:4], output[1])
+
+
+def _gradients(ctx: Any, upstream: Tensor, _: None) -> tuple[Any, ...]:
+    logits, *others, gradient = ctx.saved_tensors
+    if torch_modes.is_plain_backward(upstream):
+        return gradient * upstream[:, None], *[None] * 5
+
+    def replay(inputs: list[Tensor]) -> Any:
+        return by_recursion(inputs[0], *others, ctx.blank)  # type: ignore[call-arg]
+
+    return *replay_gradients(replay, [logits], [True], upstream), *[None] * 5
+
+
+_native.register_autograd(_gradients, setup_context=_save)

@@ -15,7 +15,6 @@ from torch import (
     cos,
     exp,
     exp2,
-    expm1,
     floor,
     log,
     log1p,
@@ -26,11 +25,13 @@ from torch import (
     sqrt,
     tanh,
 )
-from torch.nn.functional import logsigmoid as log_sigmoid
 
 from dualloss.ops import torch_modes
+from dualloss.ops.arrays import one_hot
 from dualloss.ops.dispatch import Axis, Shape, is_number
+from dualloss.ops.torch_inductor import computed_once, expm1, log1p_of_fraction, log_sigmoid, matmul
 
+HAS_SLOPES = True
 stop_gradient = Tensor.detach
 expand_dims = torch.unsqueeze
 moveaxis = torch.movedim  # its alias `moveaxis` has no vmap rule
@@ -71,6 +72,24 @@ def sum(x: Tensor, axis: Axis, keepdims: bool) -> Tensor:
 
 def max(x: Tensor, axis: Axis, keepdims: bool) -> Tensor:
     return x if axis == () else x.amax(() if axis is None else axis, keepdims)
+
+
+def vecdot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(-1)
+
+
+def largest(x: Tensor, axis: int, is_stored: bool = False) -> Tensor:
+    return x.detach().amax(axis, keepdim=True)
+
+
+def exp_sum(x: Tensor, left_out: Tensor | None, axis: int) -> Tensor:
+    # Left out after the exp, which a compiler can then share with a softmax of `x`.
+    return (x.exp() if left_out is None else torch.where(left_out, 0.0, x.exp())).sum(axis)
+
+
+def at_labels(x: Tensor, labels: Tensor, axis: int) -> Tensor:
+    # A compiler fuses this and its gradient with the other passes over `x`; a gather it cannot.
+    return torch.where(one_hot(labels, x.shape[axis], axis), x, 0.0).sum(axis)
 
 
 def any(x: Tensor, axis: Axis) -> Tensor:
@@ -133,10 +152,6 @@ def to_index(x: Tensor) -> Tensor:
     return x.long()
 
 
-def matmul(a: Tensor, b: Tensor, operand_dtype: str | None) -> Tensor:
-    return a @ b
-
-
 INITIALISERS: dict[str, Callable[[Tensor, float, torch.Generator | None], Tensor]] = {
     "uniform": lambda x, bound, generator: x.uniform_(-bound, bound, generator=generator),
     "normal": lambda x, std, generator: x.normal_(0, std, generator=generator),
@@ -150,23 +165,6 @@ def draw(generator: torch.Generator, distribution: str, shape: Shape, size: floa
 
 def widest_float(like: Tensor) -> str:
     return "float32" if like.device.type == "mps" else "float64"
-
-
-def computed_once(x: Tensor) -> Any:
-    return _Stored.apply(x) if torch_modes.is_fusing(x) else x  # type: ignore[no-untyped-call]
-
-
-class _Stored(torch.autograd.Function):
-    """Inductor must store what `as_strided` reads. Its own derivative would copy."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        packed = x.contiguous()
-        return packed.as_strided(packed.shape, packed.stride())
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> Any:
-        return _Stored.apply(upstream)  # type: ignore[no-untyped-call]
 
 
 def defer_operator(method: Any, tensor: Tensor, other: Any) -> Any:
@@ -187,8 +185,16 @@ def to_numpy(x: Tensor) -> Any:
     return whole.numpy(force=True)
 
 
+def most_dense_logits() -> int:
+    return 2**17
+
+
 def works_in_blocks() -> bool:
     return not torch_modes.needs_plain_formula()
+
+
+def sort(x: Tensor) -> Tensor:
+    return x.sort(-1).values
 
 
 def argsort(x: Tensor) -> Tensor:

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from dualloss.ops.product import Product
-from dualloss.ops.reductions import inverse_norm
 from dualloss.ops.torch_cpu import dot_rows, with_huge_pages
+from dualloss.ops.vectors import inverse_norm
 
 
 class Block(NamedTuple):
@@ -24,16 +24,9 @@ class Block(NamedTuple):
 
 
 class Blocks:
-    def __init__(
-        self,
-        product: Product,
-        row_ids: Tensor,
-        column_ids: Tensor | None,
-        width: int,
-        kept: list[Tensor],
-    ) -> None:
+    def __init__(self, product: Product, row_ids: Tensor, width: int, kept: list[Tensor]) -> None:
         """`kept` comes from `room`; if it is empty, the backward pass recomputes E."""
-        self.product, self.row_ids, self.column_ids = product, row_ids, column_ids
+        self.product, self.row_ids = product, row_ids
         self.kept, n_columns = kept, len(product.weight)
         self.blocks = [slice(i, min(i + width, n_columns)) for i in range(0, n_columns, width)]
         self.row_scale: Tensor = product.row_scale  # type: ignore[assignment]
@@ -131,9 +124,6 @@ class Blocks:
         return logits
 
     def _leave_out(self, logits: Tensor, columns: slice) -> None:
-        if self.column_ids is not None:
-            logits.masked_fill_(self.row_ids[:, None] == self.column_ids[columns], -math.inf)
-            return
         wanted = self.row_ids[:, None].long() - columns.start
         nearest = wanted.clamp(0, logits.shape[1] - 1)
         entries = logits.gather(1, nearest).masked_fill_(wanted == nearest, -math.inf)

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import sys
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,6 +21,28 @@ def dot_rows(a: Tensor, b: Tensor) -> Tensor:
         b = b if b.T.is_contiguous() else b.contiguous()
         return torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")  # type: ignore[no-any-return]
     return a @ b.T
+
+
+def traced_product(a: Tensor, b: Tensor) -> Any:
+    """`a @ b` in a graph for Inductor, which would hand it to MKL."""
+    if _HAS_ONEDNN and a.is_cpu and a.shape[0] * b.numel() >= 2**24:
+        return _dot_rows(a, b.T)
+    return a @ b
+
+
+def _dot_rows_backward(ctx: Any, upstream: Tensor) -> tuple[Any, Any]:
+    (a, b), (for_a, for_b) = ctx.saved_tensors, ctx.needs_input_grad
+    return (
+        _dot_rows(upstream, b.T) if for_a else None,
+        _dot_rows(a.T, upstream.T).T if for_b else None,
+    )
+
+
+_dot_rows = torch.library.custom_op("dualloss::dot_rows", dot_rows, mutates_args=())
+_dot_rows.register_fake(lambda a, b: a.new_empty(a.shape[0], b.shape[0]))
+_dot_rows.register_autograd(
+    _dot_rows_backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs)
+)
 
 
 def with_huge_pages(fresh: Tensor) -> Tensor:

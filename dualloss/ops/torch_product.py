@@ -16,11 +16,11 @@ from dualloss.ops.torch_tiles import Tiles
 
 _PRODUCT = (
     "Tensor rows, Tensor weight, Tensor? bias, Tensor row_scale, bool unit_weight, "
-    "str? operand_dtype, Tensor row_ids, Tensor? column_ids, SymInt width, bool tiled"
+    "str? operand_dtype, Tensor row_ids, SymInt width, bool tiled"
 )
 
 
-def logsumexp(product: Product, row_ids: Tensor, column_ids: Tensor | None) -> tuple[Any, Any]:
+def logsumexp(product: Product, row_ids: Tensor) -> tuple[Any, Any]:
     tiled = Tiles.serves(product)
     device = product.rows.device
     memory = (
@@ -30,7 +30,7 @@ def logsumexp(product: Product, row_ids: Tensor, column_ids: Tensor | None) -> t
     trains = any([part is not None and part.requires_grad for part in product[:4]])
     keep = bool(trains and torch.is_grad_enabled() and fits)
     width = tuning.current.block_columns or width
-    shift, rest, *_ = _forward(*product, row_ids, column_ids, width, tiled, keep)
+    shift, rest, *_ = _forward(*product, row_ids, width, tiled, keep)
     return shift, rest
 
 
@@ -40,8 +40,8 @@ def _room(arguments: tuple[Any, ...]) -> list[Tensor]:
 
 
 def _worker(arguments: tuple[Any, ...], kept: list[Tensor]) -> Blocks:
-    row_ids, column_ids, width, tiled = arguments[6:10]
-    return (Tiles if tiled else Blocks)(Product(*arguments[:6]), row_ids, column_ids, width, kept)
+    row_ids, width, tiled = arguments[6:9]
+    return (Tiles if tiled else Blocks)(Product(*arguments[:6]), row_ids, width, kept)
 
 
 @torch.library.custom_op(
@@ -66,7 +66,7 @@ def _(*arguments: Any) -> list[Tensor]:
     schema=f"({_PRODUCT}, Tensor[] kept, Tensor shift, Tensor factor, bool[] wanted) -> Tensor[]",
 )
 def _backward(*arguments: Any) -> list[Tensor]:
-    kept, shift, row_factor, wanted = arguments[10:]
+    kept, shift, row_factor, wanted = arguments[9:]
     with torch.autocast(shift.device.type, enabled=False):
         return _worker(arguments, kept).backward(shift, row_factor, wanted)
 
@@ -81,28 +81,28 @@ def _(*arguments: Any) -> list[Tensor]:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    ctx.options, ctx.plan = inputs[4:6], inputs[8:10]
+    ctx.options, ctx.plan = inputs[4:6], inputs[7:9]
     ctx.mark_non_differentiable(output[0], *output[2:])
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*inputs[:4], *inputs[6:8], *output)
+    ctx.save_for_backward(*inputs[:4], inputs[6], *output)
 
 
 def _gradients(ctx: Any, upstreams: list[Tensor | None]) -> tuple[Any, ...]:
     upstream, saved = upstreams[1], ctx.saved_tensors
     if upstream is None:
-        return (None,) * 11
-    parts, ids, (shift, rest, *kept) = saved[:4], saved[4:6], saved[6:]
+        return (None,) * 10
+    parts, ids, (shift, rest, *kept) = saved[:4], saved[4], saved[5:]
     needed = list(ctx.needs_input_grad[:4])
     if torch_modes.is_plain_backward(upstream):
         row_factor = upstream * torch.exp(-rest)
-        grads = _backward(*parts, *ctx.options, *ids, *ctx.plan, kept, shift, row_factor, needed)
+        grads = _backward(*parts, *ctx.options, ids, *ctx.plan, kept, shift, row_factor, needed)
     else:
 
         def replay(parts: list[Any]) -> Any:
-            return Product(*parts, *ctx.options).dense_logsumexp(*ids)[1]
+            return Product(*parts, *ctx.options).dense_logsumexp(ids)[1]
 
         grads = replay_gradients(replay, parts, needed, upstream)
-    return *[grad if need else None for grad, need in zip(grads, needed, strict=True)], *[None] * 7
+    return *[grad if need else None for grad, need in zip(grads, needed, strict=True)], *[None] * 6
 
 
 _forward.register_autograd(_gradients, setup_context=_save)

@@ -123,8 +123,6 @@ class Tiles(Blocks):
             weight, inverse = room
         elif room:
             weight = room[0].copy_(weight)
-        ids = self.column_ids
-        ids = torch.arange(len(product.weight), device=weight.device) if ids is None else ids
         operands = Operands(
             cast(product.rows, product.operand_dtype or "float32").contiguous(),
             weight.contiguous(),
@@ -132,7 +130,7 @@ class Tiles(Blocks):
             inverse,
             None if product.bias is None else product.bias[columns].contiguous(),
             self.row_ids.int().contiguous(),
-            ids[columns].int().contiguous(),
+            torch.arange(columns.start, columns.stop, dtype=torch.int32, device=weight.device),
         )
         return Tiled(operands, launch, torch.backends.cuda.matmul.fp32_precision == "tf32")
 

@@ -47,16 +47,17 @@ class Classifier(Headed):
     def evaluate(self, call: Call) -> Array:
         source, targets = self.read(call)
         class_weights = None if self.class_weights is None else call.constant(self.class_weights)
-        shares = targets.class_weights(class_weights)
+        shares, mass = targets.shares(class_weights)
         soft = targets.axis is not None
-        if soft and self.is_affine:
-            source = Blend(source, ops.moveaxis(shares, 0, source.axis))
+        if targets.axis is not None and self.is_affine:
+            source = Blend(source, ops.moveaxis(shares, targets.axis, source.axis), mass)
         else:
-            source = EveryClass(source, shares) if soft else source
+            if targets.axis is not None:
+                shares = ops.moveaxis(shares, targets.axis, 0)
+                source = EveryClass(source, shares)
             source.weightless = _weightless(call, targets, shares)
         logits = Logits(source, lambda: targets.per_class(call, -1))
         values = self.formula(logits)
-        mass = ops.sum(shares, 0) if soft else shares
         if soft and values.ndim > len(targets.shape):
             values = ops.sum(ops.weigh(shares, values), 0)
         elif mass is not None and tuple(values.shape) == targets.shape:
@@ -68,7 +69,9 @@ class Classifier(Headed):
         if penalty is not None:
             total = ops.sum(logits.distribution, -1) if soft else 1.0
             values = values + ops.weigh(total, penalty)
-        return call.reduce(self.reduction, values, targets.counted, self._mass(call, targets))
+        if self.terms_per_class(targets.n_classes) is not None:
+            mass = self._mass(call, targets)
+        return call.reduce(self.reduction, values, targets.counted, mass)
 
     def denominator(self, call: Call, one_hot: bool | None) -> Array:
         given = call.inputs[0]
@@ -83,8 +86,7 @@ class Classifier(Headed):
         weights = None if weights is None else call.constant(weights)
         if self.class_weights is not None:
             weights = call.constant(self.class_weights) * (1 if weights is None else weights)
-        shares = targets.class_weights(weights)
-        return shares if targets.axis is None else ops.sum(shares, 0)
+        return targets.shares(weights)[1]
 
     def _distribution_axis(self, call: Call, targets: Array, one_hot: bool | None) -> int | None:
         """The targets' class axis, or None if they are labels, judged without the logits."""

@@ -173,9 +173,9 @@ class Headed(Spec):
             if tuple(call.logits.shape) != shape:
                 expected = f"have the shape that get_logits gives, {shape}"
                 raise call.error("logits", expected, tuple(call.logits.shape))
-            matrix = keep(counted, call.floating(call.logits))
+            matrix = call.floating(call.logits)
         if head is None:
-            return Source(labels, keep(counted, x) if matrix is None else matrix, axis)
+            return Source(labels, x if matrix is None else matrix, axis, counted=counted)
         embeddings = ops.moveaxis(keep(counted, x, 1.0), axis, -1)
 
         def project(embeddings: Array) -> Any:
@@ -188,7 +188,7 @@ class Headed(Spec):
             )
         elif matrix is None or call.params:
             product = project(embeddings)
-        matrix = None if matrix is None else ops.moveaxis(matrix, axis, -1)
+        matrix = None if matrix is None else ops.moveaxis(keep(counted, matrix), axis, -1)
         return Source(labels, matrix, x.ndim - 1, product, embeddings)
 
     def _unlabelled(self, call: Call) -> tuple[Logits, int]:

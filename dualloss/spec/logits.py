@@ -141,16 +141,13 @@ class Logits:
         if isinstance(self._source, EveryClass) and self._target is None:
             top = self._indexed()  # one log-sum-exp an example serves every class
             return (top.target - self.target) + top.cross_entropy()
-        entropy = ops.softplus(self.log_odds_against())
-        return (
-            entropy + self._source.surplus * self._scale
-            if isinstance(self._source, Blend)
-            else entropy
-        )
+        if isinstance(self._source, Blend):
+            return self._above_target() + self._source.surplus * self._scale
+        return self._above_target()
 
     def logsumexp(self) -> Array:
         logits = self._indexed() if self._target is None else self
-        return logits.target + ops.softplus(logits.log_odds_against())
+        return logits.target + logits._above_target()
 
     def cross_entropy_against(self, coefficients: Array) -> Array:
         """−Σ coefficient × log p over the classes, with one coefficient for all or for each."""
@@ -160,7 +157,13 @@ class Logits:
             return -ops.sum(ops.weigh(coefficients, ops.log_softmax(self.matrix)), -1)
         logits = self._indexed()
         lead = logits._source.lead(coefficients) * self._scale
-        return ops.softplus(logits.log_odds_against()) * ops.sum(coefficients) + lead
+        return logits._above_target() * ops.sum(coefficients) + lead
+
+    def _above_target(self) -> Array:
+        """The log-sum-exp less the target's logit."""
+        if isinstance(self._source, Blend):
+            return self._source.above_target(self._scale)
+        return ops.softplus(self.log_odds_against())
 
     def _indexed(self) -> "Logits":
         """These logits with some one class as the target."""

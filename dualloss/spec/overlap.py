@@ -35,10 +35,11 @@ class Overlap(Pooled):
         if p.shape[axis] < 2 and (self.activation == "softmax" or not self.include_background):
             field = "include_background" if self.activation != "softmax" else "activation"
             raise self.field_error(field, "suit a prediction that has a single class")
+        p = ops.softmax(p, axis, counted) if self.activation == "softmax" else keep(counted, p)
         if self.activation is None:
             call.require_within(PROBABILITY, p, "prediction", " (set `activation` to pass logits)")
-        else:
-            p = ops.sigmoid(p) if self.activation == "sigmoid" else ops.softmax(p, axis)
+        elif self.activation == "sigmoid":
+            p = ops.sigmoid(p)
         if self.per_sample and axis == 0:
             raise call.error("prediction", "have a batch axis before its classes", tuple(p.shape))
         weights = None
@@ -85,7 +86,7 @@ class Overlap(Pooled):
             call.require_same_shape((x, given))
             t, counted = self._read_masks(call, given, call.counted(x.shape))
             counted = None if counted is None else counted[..., None]
-            return keep(counted, x[..., None]), t[..., None], counted, x.ndim, False
+            return x[..., None], t[..., None], counted, x.ndim, False
         axis = find_axis(
             call.name,
             ("class_axis", self.class_axis),
@@ -112,7 +113,7 @@ class Overlap(Pooled):
         distribution_axis = axis if given.ndim == x.ndim else None
         targets = Targets(call, given, x.shape[axis], distribution_axis, self.ignore_index)
         counted = both(per_entry, targets.counted_along(axis))
-        return keep(counted, x), keep(per_entry, targets.per_class(call, axis)), counted, axis, True
+        return x, keep(per_entry, targets.per_class(call, axis)), counted, axis, True
 
     def _examples(self, call: Call, x: Array, axis: int) -> Array | None:
         counted = call.counted((*x.shape[:axis], *x.shape[axis + 1 :]))

@@ -66,10 +66,6 @@ class Similarities:
         shift, rest = self._product.scaled(scale).logsumexp(self._places)
         return shift + rest
 
-    def logsumexp_of_negatives(self, scale: Array) -> Array:
-        shift, rest = self._product.scaled(scale).logsumexp(self._labels, self._all_labels)
-        return shift + rest
-
     def in_blocks(self, function: Callable[..., Array], *arguments: Array) -> Array:
         """`function(cos, positive, negative, *arguments)` gives one value for each anchor.
 
@@ -77,6 +73,7 @@ class Similarities:
         number an anchor; pass every field and parameter that the function uses.
         """
         product, is_paired = self._product._replace(bias=None), self._is_paired
+        operand_dtype = product.operand_dtype
         zeros = 0 * ops.stop_gradient(product.row_scale)
         per_anchor = [(zeros + argument)[:, None] for argument in arguments]
 
@@ -84,7 +81,7 @@ class Similarities:
             rows: Array, scale: Array, places: Array, labels: Array, *rest: Array
         ) -> Array:
             *own, units, all_labels, counts = rest
-            cos = Product(rows, units, None, scale, True, product.operand_dtype).matrix()
+            cos = Product(rows, units, None, scale, True, operand_dtype).matrix()
             same, counts = labels[:, None] == all_labels, counts > 0
             positive = same if is_paired else same & ~ops.one_hot(places, units.shape[0])
             return function(cos, positive & counts, ~same & counts, *own)

@@ -22,12 +22,9 @@ class Members:
 
     def log1p_sum_exp(self, x: Array) -> Array:
         """log(1 + Σ weight × exp(x)) for each class."""
-        present = self._weights > 0
-        weighted = ops.where(
-            present, x + ops.log(ops.where(present, self._weights, 1.0)), -math.inf
-        )
-        padded = ops.pad(weighted, 0, 1, 0, -math.inf)  # a batch may be empty
-        shift, rest = self._group.logsumexp(*ops.split_logsumexp(padded, 0))
+        shift, gaps = ops.shifted(ops.where(self._weights > 0, x, -math.inf), 0)
+        total = ops.sum(self._weights * ops.exp(gaps), 0)
+        shift, rest = self._group.logsumexp(shift[0], ops.log(ops.where(total == 0, 1.0, total)))
         return ops.softplus(shift + rest)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from dualloss import ops
 from dualloss.ops import Array
 from dualloss.ops.product import Picked
+from dualloss.spec.call import keep
 from dualloss.spec.targets import in_range
 
 
@@ -19,12 +20,17 @@ class Source:
         axis: int,
         product: Any = None,
         embeddings: Array | None = None,
+        counted: Array | None = None,
     ) -> None:
-        """Without `matrix`, the logits are `product`'s, and `axis` is the last."""
+        """Without `matrix`, the logits are `product`'s, and `axis` is the last.
+
+        Where `counted` is False, `matrix` is taken for zeros.
+        """
         self.labels = None if labels is None else in_range(labels)
         self._given_labels: Array = labels
         self.axis, self.product, self.embeddings = axis, product, embeddings
-        self._matrix = matrix
+        self._unmasked, self._counted = matrix, counted
+        self._matrix = None if matrix is None else keep(counted, matrix)
         self._picked: Picked | None = None
         self.weightless: Array | None = None
         """Where the loss is multiplied by 0, and so must be finite."""
@@ -48,7 +54,7 @@ class Source:
         return ops.moveaxis(self.matrix(), self.axis, 0)[index]
 
     def is_target(self) -> Array:
-        return ops.one_hot(self._given_labels, self.n_columns(), self.axis)
+        return ops.one_hot(self.labels, self.n_columns(), self.axis)
 
     def picked(self) -> Picked:
         """The head at each example's label."""
@@ -63,9 +69,10 @@ class Source:
     def target(self) -> Array:
         if self._target is None:
             if self.is_lazy:
-                target = ops.where(self._given_labels < 0, 0.0, self.picked().logit())
+                target = self.picked().logit()
             else:
-                target = ops.sum(ops.where(self.is_target(), self.matrix(), 0.0), self.axis)
+                target = ops.at_labels(self.matrix(), self.labels, self.axis)
+            target = ops.where(self._given_labels < 0, 0.0, target)
             self._target = self._finite_if_weightless(ops.computed_once(target))
         return self._target
 
@@ -80,6 +87,12 @@ class Source:
             return matrix if scale == 1 else matrix * scale
         scale = scale if scale.ndim == 0 else ops.expand_dims(scale, self.axis)
         return ops.scale_logits(matrix, scale)
+
+    def shifted(self, scale: Array) -> tuple[Array, Array]:
+        """`ops.shifted` of the scaled logits."""
+        if self._unmasked is not None and ops.is_number(scale) and scale == 1:
+            return ops.shifted(self._unmasked, self.axis, self._counted)
+        return ops.shifted(self.scaled_matrix(scale), self.axis)
 
     def others(self, scale: Array) -> tuple[Array, Array]:
         """The split log-sum-exp of `scale` times every logit but the target."""
@@ -96,8 +109,8 @@ class Source:
         """
         if self.is_lazy:
             return self.others(scale)
-        shift, odds = ops.shifted_exp(self.scaled_matrix(scale), self.axis)
-        total = ops.computed_once(ops.sum(ops.where(self.is_target(), 0.0, odds), self.axis))
+        shift, gaps = self.shifted(scale)
+        total = ops.computed_once(ops.exp_sum(gaps, self.axis, self.is_target()))
         vanished = total < ops.limits(total).tiny
         shift = ops.where(vanished, -ops.limits(total).largest, ops.sum(shift, self.axis))
         return shift, ops.log(ops.where(vanished, 1.0, total))
@@ -126,14 +139,26 @@ class Source:
 class Blend(Source):
     """Logits whose target is a distribution, for a formula that is affine in the cross-entropy.
 
-    The largest logit is the target, and `surplus` takes its cross-entropy to the expected one.
+    The largest logit stands in for the target, and `surplus` takes its cross-entropy to the
+    expected one.
     """
 
-    def __init__(self, source: Source, shares: Array) -> None:
-        """`shares` has its classes where the logits have theirs."""
-        matrix, axis = source.matrix(), source.axis
-        super().__init__(ops.argmax(matrix, axis), matrix, axis, None, source.embeddings)
-        self.surplus = ops.divide_or_zero(self.lead(shares), ops.sum(shares, axis))
+    def __init__(self, source: Source, shares: Array, total: Array) -> None:
+        """`shares` has its classes where the logits have theirs, and sums to `total`."""
+        super().__init__(None, source.matrix(), source.axis, None, source.embeddings)
+        self._shifted = source.shifted(1)
+        self.surplus = ops.divide_or_zero(self.lead(shares), total)
+
+    def target(self) -> Array:
+        return ops.sum(self._shifted[0], self.axis)
+
+    def above_target(self, scale: Array) -> Array:
+        """The log-sum-exp of `scale` times the logits, less as much of the target."""
+        shift, gaps = self._shifted if ops.is_number(scale) and scale == 1 else self.shifted(scale)
+        odds, is_top = ops.exp(gaps), gaps == 0
+        # Summed apart: beside the top's 1, small odds would round away.
+        tops, rest = [ops.sum(keep(part, odds), self.axis) for part in (is_top, ~is_top)]
+        return (ops.sum(shift, self.axis) - self.target() * scale) + ops.log1p(rest + (tops - 1))
 
 
 class EveryClass(Source):

@@ -117,9 +117,12 @@ class Targets:
         assert self.n_classes is not None
         return call.floating(ops.one_hot(self.labels, self.n_classes, axis))
 
-    def class_weights(self, weights: Array | None) -> Array | None:
-        """w·t: one number an example for labels, and classes first for distributions."""
+    def shares(self, weights: Array | None) -> tuple[Array, Array]:
+        """w·t, shaped as the targets are, and each example's sum of it. None stands for 1."""
         if self.axis is None:
-            return None if weights is None else ops.take(weights, in_range(self.labels))
-        shares = ops.moveaxis(self.distribution, self.axis, 0)
-        return shares if weights is None else shares * ops.along(weights, 0, shares.ndim)
+            own = None if weights is None else ops.take(weights, in_range(self.labels))
+            return own, own
+        shares: Array = self.distribution
+        if weights is not None:
+            shares = shares * ops.along(weights, self.axis, shares.ndim)
+        return shares, ops.sum(shares, self.axis)

@@ -16,6 +16,7 @@ from dualloss.ops.torch_cpu import with_huge_pages
 # Below this many elements a kernel runs on one thread: on busy cores, waking a second one can
 # take a thousand times longer than the work.
 _PARALLEL_ELEMENTS = 2**16
+_COSTLY = ("dualloss.logsumexp", "dualloss.log_alignments")
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
@@ -53,7 +54,7 @@ class Kernel:
             sizes = [fakes[index].shape[axis] for index, axis in self.symbolic]
             trace = make_fx(lambda *inputs: function(inputs[: len(fakes)]), tracing_mode="symbolic")
             graph = trace(*fakes, *sizes)
-        self.has_primitive = any("dualloss" in str(node.target) for node in graph.graph.nodes)
+        self.has_primitive = any(str(node.target).startswith(_COSTLY) for node in graph.graph.nodes)
         if not self.has_primitive:
             graph = _without_repeats(graph)
         self.run: Callable[[list[Any]], Any] = lambda inputs: graph(*inputs)
@@ -124,11 +125,15 @@ def _generate_code(graph: Any, inputs: list[Any], parallel: bool) -> Any:
         return compiled
 
     n_outputs = len(graph.graph.output_node().args[0])
-    patches: dict[str, Any] = {"cpp.min_chunk_size": _PARALLEL_ELEMENTS // 4} if parallel else {"cpp.threads": 1}
+    patches: dict[str, Any] = (
+        {"cpp.min_chunk_size": _PARALLEL_ELEMENTS // 4} if parallel else {"cpp.threads": 1}
+    )
     patches["size_asserts"] = False  # `accepts` has checked them
     # A hit in the outer cache would skip `compile_inner`; Inductor's own cache still serves.
     with config.patch(enable_autograd_cache=False):
-        wrapped: Any = compile_fx(graph, inputs, inner_compile=compile_inner, config_patches=patches)
+        wrapped: Any = compile_fx(
+            graph, inputs, inner_compile=compile_inner, config_patches=patches
+        )
     # The wrappers take longer than a small kernel, and have no work unless they hide an argument.
     return bare[0] if bare else lambda inputs: wrapped(*inputs)
 

@@ -1,7 +1,6 @@
 """Decides when a torch graph has earned its compilation, and keeps the compiled kernels."""
 
 import functools
-import math
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -12,8 +11,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from dualloss import tuning
-from dualloss.engine.torch_kernel import Kernel
 from dualloss.ops import torch_modes
+from dualloss.ops.torch_kernel import Kernel
 
 # A model of eager time in seconds, backward pass included. It counts and never reads a clock, so
 # that a program switches at the same step on every run and on every rank.
@@ -33,7 +32,7 @@ def kernels_for(stage: Any, task: Any, tensors: Sequence[Tensor]) -> "Kernels":
 
 @functools.lru_cache(maxsize=256)
 def _kernels(stage: Any, task: Any, kinds: Any, device: Any, threads: int) -> "Kernels":
-    return Kernels(functools.partial(stage, task), type(task.job.spec).__name__, device)
+    return Kernels(functools.partial(stage, task), task.name(), device)
 
 
 class Kernels:
@@ -46,6 +45,8 @@ class Kernels:
         self.first_shapes: list[torch.Size] = []
         self.varying: set[tuple[int, int]] = set()
         self.can_compile = device.type in _SECONDS_PER_ELEMENT
+        self.untraceable: set[Any] = set()
+        self.patience = 1.0
         self.eager_calls = 0
         self.eager_seconds = 0.0
         self.ops, self.passes = 0, 0.0
@@ -59,13 +60,21 @@ class Kernels:
         if kernel is not None or not self.can_compile:
             return kernel
         always = tuning.fuse_mode() == "always"
-        if not (due or always or self.eager_seconds >= _SECONDS_BEFORE_COMPILING):
+        if layout in self.untraceable:
+            return None
+        if not (due or always or self.eager_seconds >= self.patience * _SECONDS_BEFORE_COMPILING):
             return None
         if len(self.compiled) >= _MOST_KERNELS or any(tensor.numel() == 0 for tensor in tensors):
             return None
         if self.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             return None
-        return self._compile(tensors, always)
+        try:
+            return self._compile(tensors, always)
+        except torch_modes.StaysEager:
+            self.untraceable.add(layout)
+            # Other sizes may do better, but must not each pay for a trace.
+            self.eager_seconds, self.patience = 0.0, 4 * self.patience
+            return None
 
     def run_eagerly(self, function: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
         """`function(tensors)`, with its work counted towards compiling."""
@@ -88,6 +97,7 @@ class Kernels:
             self.varying |= {(index, i) for i, size in enumerate(first) if size != tensor.shape[i]}
         if len(self.by_layout) >= _MOST_SHAPES:
             self.by_layout.clear()
+            self.untraceable.clear()
         self.by_layout[layout] = next((k for k in self.compiled if k.accepts(tensors)), None)
 
     def _compile(self, tensors: Sequence[Tensor], always: bool) -> Kernel | None:
@@ -95,8 +105,7 @@ class Kernels:
             with _TRACING:
                 kernel = Kernel(self.function, tensors, self.varying)
         except torch_modes.StaysEager:
-            self.eager_seconds = -math.inf
-            return None
+            raise
         except Exception as error:
             with torch.no_grad():
                 self.function(tensors)  # a fault in the input is raised here, in its own words

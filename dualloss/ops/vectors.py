@@ -1,0 +1,76 @@
+"""Lengths and angles of vectors of any size: no square overflows or vanishes."""
+
+import functools
+import operator
+
+from dualloss.ops.arrays import limits, moveaxis
+from dualloss.ops.dispatch import Array, backend_of, framework_of
+from dualloss.ops.elementwise import abs, divide_or_zero, sqrt, where
+from dualloss.ops.reductions import all, sum
+
+Gram = tuple[list[Array], list[Array]]
+"""For vectors a, or a and b: each one's unit, and a·a, b·b and a·b in those units."""
+
+
+def magnitude(x: Array, axis: int = -1) -> Array:
+    """A power of two near each vector's largest entry, with no slope and `axis` kept.
+
+    Dividing by it is exact, and leaves a vector whose squares neither overflow nor vanish.
+    """
+    backend = backend_of(x)
+    largest = backend.largest(abs(x), axis)
+    usable = where(largest < 4 * limits(x).tiny, 1.0, largest)
+    return backend.exp2(backend.floor(backend.log2(usable) - 0.5))
+
+
+def norm(x: Array, axis: int = -1, keepdims: bool = False) -> Array:
+    """The Euclidean length. Slope 0 at the zero vector."""
+    (unit,), (square,) = _gram([moveaxis(x, axis, -1)])
+    length = unit * sqrt(square)
+    return backend_of(x).expand_dims(length, axis) if keepdims else length
+
+
+def cosine(a: Array, b: Array) -> Array:
+    """Of the angle between vectors on the last axis. With a zero vector it is 0, with slope 0."""
+    aa, bb, ab = _gram([a, b])[1]
+    return divide_or_zero(ab, sqrt(aa) * sqrt(bb))
+
+
+def inverse_norm(x: Array, axis: int = -1, keepdims: bool = False) -> Array:
+    """1 / length, for vectors of moderate size. The zero vector gives 0, with slope 0."""
+    return divide_or_zero(1.0, sqrt(sum(x * x, axis, keepdims)))
+
+
+def normalize(x: Array, axis: int = -1) -> Array:
+    """`x` at unit length. The zero vector stays zero, with slope 0."""
+    scaled = x / magnitude(x, axis)
+    return scaled * inverse_norm(scaled, axis, keepdims=True)
+
+
+def _gram(vectors: list[Array]) -> Gram:
+    """Where a branch is cheaper than a pass over the vectors, moderate ones are not rescaled."""
+    if framework_of(vectors[0]) == "jax":
+        import dualloss.ops.jax_rules as jax_rules
+
+        return jax_rules.gram(vectors)
+    if framework_of(vectors[0]) == "numpy":
+        products = inner_products(vectors)
+        if are_moderate(products[: len(vectors)]):
+            return [1.0] * len(vectors), products
+    return rescaled_gram(vectors)
+
+
+def rescaled_gram(vectors: list[Array]) -> Gram:
+    units = [magnitude(x) for x in vectors]
+    scaled = [x / unit for x, unit in zip(vectors, units, strict=True)]
+    return [unit[..., 0] for unit in units], inner_products(scaled)
+
+
+def inner_products(vectors: list[Array]) -> list[Array]:
+    pairs = [(x, x) for x in vectors] + ([(vectors[0], vectors[1])] if len(vectors) > 1 else [])
+    return [backend_of(a).vecdot(a, b) for a, b in pairs]
+
+
+def are_moderate(squares: list[Array]) -> Array:
+    """Whether second derivatives too stay far from the limits of float32."""
+    return functools.reduce(operator.and_, [all((x > 1e-10) & (x < 1e10)) for x in squares])
