@@ -31,7 +31,7 @@ def test_finite_differences_catch_a_slope_with_no_second_backend(monkeypatch):
 
 
 def test_a_slightly_wrong_value_fails(monkeypatch):
-    monkeypatch.setattr(torch_backend, "log1p", lambda x: x.log1p() + 1e-4)
+    monkeypatch.setattr(torch_backend, "log1p_of_fraction", lambda x: x.log1p() + 1e-4)
     with pytest.raises(AssertionError, match="FAILED: loss"):
         dl.testing.check(fresh(dl.BCE), backends=["torch eager"], **QUICK)
 

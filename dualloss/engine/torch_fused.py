@@ -37,7 +37,8 @@ class Plan:
             # A float16 gradient underflows unless the loss scale is applied before it is rounded.
             and not any([x.dtype == torch.float16 for x in tensors if x.requires_grad])
         )
-        stage = Task.value_and_gradients if self.one_pass else Task.value
+        stage = Task.value_and_notes if self.trains and not self.hooked else Task.value
+        stage = Task.value_and_gradients if self.one_pass else stage
         self.kernels = kernels_for(stage, self.task, tensors)
         self.launch: Launch | None = None
         self.second_launches: dict[Any, Launch] = {}
@@ -97,17 +98,18 @@ def _forbid_changes(value: Tensor, tensors: Sequence[Tensor]) -> None:
 class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, plan: Plan, *tensors: Tensor) -> Any:
-        gradients: list[Any] = []
+        kept: list[Any] = []
         launch = plan.launch
         if launch is None:
             value = plan.kernels.run_eagerly(plan.task.plain, tensors)
         else:
-            ok, value, *gradients = launch(tensors)
+            ok, value, *kept = launch(tensors)
             if ok is not None:
                 plan.task.raise_unless(ok, tensors)
-        ctx.save_for_backward(*tensors)
+        gradients, notes = (kept, []) if plan.one_pass else ([], kept)
+        ctx.save_for_backward(*tensors, *notes)
         ctx.plan, ctx.gradients = plan, gradients
-        ctx.second_kernel = launch is not None and not gradients
+        ctx.second_kernel = launch is not None and not plan.one_pass
         return value.detach() if torch_modes.is_view(value) else value
 
     @staticmethod

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dualloss.engine.job import Context, Job
-from dualloss.ops import torch_modes
+from dualloss.ops import torch_modes, torch_stored
 from dualloss.ops.torch_replay import replay_gradients
 from dualloss.tuning import Tuning
 
@@ -56,6 +56,12 @@ class Task(NamedTuple):
             result = self.job.evaluate(tensors, context)
         return [context.ok, *(result if isinstance(result, tuple) else [result])]
 
+    def value_and_notes(self, tensors: Sequence[Tensor]) -> list[Any]:
+        """[ok, value, *notes], for `gradients` to take the notes."""
+        notes: list[Tensor] = []
+        with torch_stored.noting(notes):
+            return [*self.value(tensors), *notes]
+
     def value_and_gradients(self, tensors: Sequence[Tensor]) -> list[Any]:
         """[ok, value, *gradients], for a scalar value."""
         context = Context(self.autocast)
@@ -70,9 +76,9 @@ class Task(NamedTuple):
         return [context.ok, values[0].detach(), *gradients]
 
     def gradients(self, tensors: Sequence[Tensor]) -> list[Any]:
-        """The gradients, given the upstream gradient as one more tensor."""
-        *inputs, upstream = tensors
-        with torch.autocast(upstream.device.type, enabled=False):
+        """The gradients, given the inputs, any notes, and the upstream gradient."""
+        inputs, (*notes, upstream) = tensors[: len(self.needed)], tensors[len(self.needed) :]
+        with torch.autocast(upstream.device.type, enabled=False), torch_stored.recalling(notes):
             return replay_gradients(
                 lambda aliases: self.job.evaluate(aliases, Context(self.autocast)),
                 inputs,

@@ -1,7 +1,6 @@
 """Finds an array's backend. A framework is imported only if the caller already has."""
 
 import sys
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from dualloss.ops import scalar_backend
@@ -60,12 +59,3 @@ def backend_of(*values: object) -> Any:
 
         return numpy_backend
     return scalar_backend
-
-
-def with_jax_rule(plain: Callable[..., Any], x: Array, *others: Any) -> Any:
-    """`plain(x, *others)`; in JAX, with the derivative rule that `jax_rules` has for it."""
-    if framework_of(x) != "jax":
-        return plain(x, *others)
-    import dualloss.ops.jax_rules as jax_rules
-
-    return jax_rules.RULES[plain](x, *others)

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from dualloss.ops.arrays import limits
-from dualloss.ops.dispatch import Array, backend_of, is_number, with_jax_rule
+from dualloss.ops.dispatch import Array, backend_of, is_number
 
 
 def exp(x: Array) -> Array:
@@ -117,7 +117,7 @@ def weigh(weight: Array, value: Array) -> Array:
         return weight * value
     if not backend_of(weight, value).HAS_SLOPES and not _has_nan(product := weight * value):
         return product
-    return weight * where((weight == 0) & isinf(value), 0.0, value)
+    return weight * backend_of(weight, value).zeroed((weight == 0) & isinf(value), value)
 
 
 def _has_nan(x: Array) -> bool:
@@ -161,15 +161,19 @@ def logaddexp(a: Array, b: Array) -> Array:
 
 def log_cosh(x: Array) -> Array:
     """Accurate near 0, and finite for any finite `x`."""
-    return with_jax_rule(plain_log_cosh, x)
+    return backend_of(x).with_slopes(_log_cosh, _log_cosh_slopes, x)[0]
 
 
-def plain_log_cosh(x: Array) -> Array:
+def _log_cosh_slopes(x: Array) -> tuple[Array]:
+    return (tanh(x),)
+
+
+def _log_cosh(x: Array) -> tuple[Array]:
     size = where(x < 0, -x, x)
     near = size < 0.8  # where sinh² is under 1, and the other form would cancel
     square = tanh(where(near, x, 0.0)) ** 2
     tail = backend_of(x).log1p_of_fraction(where(near, square / (1 - square), exp(-2 * size)))
-    return where(near, tail / 2, size + tail - math.log(2))
+    return (where(near, tail / 2, size + tail - math.log(2)),)
 
 
 class Logistic(NamedTuple):
@@ -183,10 +187,15 @@ class Logistic(NamedTuple):
 
 def logistic(x: Array) -> Logistic:
     """σ(x), σ(−x) and their logarithms from one `exp`, each accurate in both tails."""
-    odds: Logistic = with_jax_rule(
-        plain_logistic if backend_of(x).HAS_SLOPES else _logistic_values, x
-    )
-    return odds
+    backend = backend_of(x)
+    if not backend.HAS_SLOPES:
+        return _logistic_values(x)
+    return Logistic(*backend.with_slopes(_logistic, _logistic_slopes, x))
+
+
+def _logistic_slopes(x: Array) -> tuple[Array, ...]:
+    p, q, _, _ = _logistic(x)
+    return p * q, -(p * q), q, -p
 
 
 def _logistic_values(x: Array) -> Logistic:
@@ -197,18 +206,19 @@ def _logistic_values(x: Array) -> Logistic:
     return Logistic(p / total, q / total, below - log_total, above - log_total)
 
 
-def plain_logistic(x: Array) -> Logistic:
+def _logistic(x: Array) -> tuple[Array, ...]:
+    """The fields of `Logistic`."""
     # Both branches are the same smooth function, so every derivative is right at 0.
     positive = x >= 0
     odds = exp(where(positive, -x, x))
     likelier = 1 / (1 + odds)
     rarer = odds * likelier
     log_likelier = -backend_of(x).log1p_of_fraction(odds)
-    return Logistic(
-        p=where(positive, likelier, rarer),
-        q=where(positive, rarer, likelier),
-        log_p=log_likelier + where(positive, 0.0, x),
-        log_q=log_likelier - where(positive, x, 0.0),
+    return (
+        where(positive, likelier, rarer),
+        where(positive, rarer, likelier),
+        log_likelier + where(positive, 0.0, x),
+        log_likelier - where(positive, x, 0.0),
     )
 
 

@@ -39,6 +39,7 @@ from jax.random import split
 from dualloss.ops.dispatch import Array, Shape
 from dualloss.ops.elementwise import log1p_series, logistic
 from dualloss.ops.jax_reductions import all, at_labels, exp_sum, largest, sum
+from dualloss.ops.jax_rules import with_slopes
 
 HAS_SLOPES = True
 sigmoid = jax.nn.sigmoid
@@ -50,6 +51,10 @@ def log_sigmoid(x: Array) -> Array:
 
 def log1p_of_fraction(x: Array) -> Array:
     return log1p_series(x) if x.dtype == jnp.float32 else jnp.log1p(x)
+
+
+def zeroed(condition: Array, x: Array) -> Array:
+    return jnp.where(condition, 0.0, x)
 
 
 def abs(x: Array) -> Array:

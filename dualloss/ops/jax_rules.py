@@ -1,29 +1,29 @@
 """Derivative rules that XLA compiles far better than what autodiff derives."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from dualloss.ops.dispatch import Array
-from dualloss.ops.elementwise import Logistic, plain_log_cosh, plain_logistic
 from dualloss.ops.jax_reductions import on_one_cpu, spread
 from dualloss.ops.reductions import plain_softmax
 from dualloss.ops.vectors import Gram, are_moderate, inner_products, rescaled_gram
 
-logistic = jax.custom_jvp(plain_logistic)
-log_cosh = jax.custom_jvp(plain_log_cosh)
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def with_slopes(function: Any, slopes: Any, x: Array) -> Any:
+    return function(x)
+
+
+@with_slopes.defjvp
+def _slopes_jvp(function: Any, slopes: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    changes = tuple([slope * tangents[0] for slope in slopes(*primals)])
+    return with_slopes(function, slopes, *primals), changes
+
+
 softmax = jax.custom_jvp(plain_softmax, nondiff_argnums=(1,))
-RULES: dict[Any, Any] = {plain_logistic: logistic, plain_log_cosh: log_cosh, plain_softmax: softmax}
-
-log_cosh.defjvps(lambda dx, _, x: jnp.tanh(x) * dx)
-
-
-@logistic.defjvp
-def _logistic_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Logistic, Logistic]:
-    odds, (dx,) = logistic(*primals), tangents
-    dp = odds.p * odds.q * dx
-    return odds, Logistic(p=dp, q=-dp, log_p=odds.q * dx, log_q=-odds.p * dx)
 
 
 @softmax.defjvp

@@ -56,6 +56,14 @@ def where(condition: Array, chosen: Array, otherwise: Array) -> Array:
     return np.where(condition, chosen, otherwise)
 
 
+def zeroed(condition: Array, x: Array) -> Array:
+    return where(condition, 0.0, x)
+
+
+def with_slopes(function: Any, slopes: Any, x: Array) -> Any:
+    return function(x)
+
+
 def log_sigmoid(x: Array) -> Array:
     return np.minimum(x, 0) - np.log1p(np.exp(-np.abs(x)))
 

@@ -3,7 +3,7 @@
 import math
 
 from dualloss.ops.arrays import computed_once, expand_dims, limits, take
-from dualloss.ops.dispatch import Array, Axis, backend_of, with_jax_rule
+from dualloss.ops.dispatch import Array, Axis, backend_of, framework_of
 from dualloss.ops.elementwise import exp, log, stop_gradient, where
 
 
@@ -55,7 +55,7 @@ def shifted(x: Array, axis: int = -1, counted: Array | None = None) -> tuple[Arr
     """
     if x.shape[axis] == 0:
         return sum(stop_gradient(x), axis, keepdims=True) - limits(x).largest, x
-    shift = backend_of(x).largest(x, axis, is_stored=counted is not None)
+    shift = computed_once(backend_of(x).largest(x, axis, is_stored=counted is not None))
     shift = where(shift == -math.inf, -limits(x).largest, shift)
     if counted is not None:
         shift, x = where(counted, shift, 0.0), where(counted, x, 0.0)
@@ -64,7 +64,7 @@ def shifted(x: Array, axis: int = -1, counted: Array | None = None) -> tuple[Arr
 
 def exp_sum(x: Array, axis: int = -1, left_out: Array | None = None) -> Array:
     """Σ exp(x), for `x` of at most 0, but for the entries that are `left_out`."""
-    return backend_of(x).exp_sum(x, left_out, axis)
+    return computed_once(backend_of(x).exp_sum(x, left_out, axis))
 
 
 def split_logsumexp(x: Array, axis: int = -1) -> tuple[Array, Array]:
@@ -86,7 +86,11 @@ def logsumexp(x: Array, axis: int = -1) -> Array:
 
 def softmax(x: Array, axis: int = -1, counted: Array | None = None) -> Array:
     """`counted` is as in `shifted`."""
-    return with_jax_rule(plain_softmax, x, axis, counted)
+    if framework_of(x) == "jax":
+        import dualloss.ops.jax_rules as jax_rules
+
+        return jax_rules.softmax(x, axis, counted)
+    return plain_softmax(x, axis, counted)
 
 
 def plain_softmax(x: Array, axis: int, counted: Array | None) -> Array:

@@ -3,6 +3,7 @@
 import builtins
 import math
 from math import acos, atan2, cos, exp, expm1, floor, log, log1p, sin, sqrt, tanh
+from typing import Any
 
 HAS_SLOPES = False
 abs = builtins.abs
@@ -13,6 +14,14 @@ minimum = builtins.min
 
 def where(condition: bool, chosen: float, otherwise: float) -> float:
     return chosen if condition else otherwise
+
+
+def zeroed(condition: bool, x: float) -> float:
+    return where(condition, 0.0, x)
+
+
+def with_slopes(function: Any, slopes: Any, x: float) -> Any:
+    return function(x)
 
 
 def log_sigmoid(x: float) -> float:

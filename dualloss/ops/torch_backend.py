@@ -29,7 +29,15 @@ from torch import (
 from dualloss.ops import torch_modes
 from dualloss.ops.arrays import one_hot
 from dualloss.ops.dispatch import Axis, Shape, is_number
-from dualloss.ops.torch_inductor import computed_once, expm1, log1p_of_fraction, log_sigmoid, matmul
+from dualloss.ops.torch_inductor import (
+    expm1,
+    log1p_of_fraction,
+    log_sigmoid,
+    matmul,
+    with_slopes,
+    zeroed,
+)
+from dualloss.ops.torch_stored import computed_once
 
 HAS_SLOPES = True
 stop_gradient = Tensor.detach

@@ -7,11 +7,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dualloss.ops import torch_cpu, torch_modes
-from dualloss.ops.elementwise import log1p_series, plain_logistic
+from dualloss.ops.dispatch import is_number
+from dualloss.ops.elementwise import log1p_series, logistic
 
 
 def _is_compiled_for_cpu(x: Tensor) -> bool:
     return x.is_cpu and (torch.compiler.is_compiling() or torch_modes.is_fusing(x))
+
+
+def _is_reverse_mode(x: Tensor) -> bool:
+    """Whether `x` is being compiled, for derivatives that an autograd function can give."""
+    compiled = torch.compiler.is_compiling() or torch_modes.is_fusing(x)
+    return compiled and not torch_modes.needs_plain_formula()
 
 
 def expm1(x: Tensor) -> Tensor:
@@ -23,44 +30,56 @@ def expm1(x: Tensor) -> Tensor:
 
 
 def log_sigmoid(x: Tensor) -> Any:
-    return plain_logistic(x).log_p if _is_compiled_for_cpu(x) else F.logsigmoid(x)
+    return logistic(x).log_p if _is_compiled_for_cpu(x) else F.logsigmoid(x)
 
 
 def log1p_of_fraction(x: Tensor) -> Any:
-    if x.dtype != torch.float32 or not _is_compiled_for_cpu(x) or torch_modes.needs_plain_formula():
-        return x.log1p()
-    return _Log1pSeries.apply(x)
+    fast = x.dtype == torch.float32 and _is_compiled_for_cpu(x) and _is_reverse_mode(x)
+    return log1p_series(x) if fast else x.log1p()
 
 
-class _Log1pSeries(torch.autograd.Function):
+def with_slopes(function: Any, slopes: Any, x: Tensor) -> Any:
+    """`function(x)`, a tuple of elementwise results whose derivatives are `slopes(x)`."""
+    if not _is_reverse_mode(x):
+        return function(x)
+    # The slopes do not read the values, so a backward pass need not keep or repeat them.
+    values = function(x.detach())
+    return tuple([_Sloped.apply(x, value, slopes, index) for index, value in enumerate(values)])  # type: ignore[no-untyped-call]
+
+
+class _Sloped(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Any:
+    def forward(ctx: Any, x: Tensor, value: Tensor, slopes: Any, index: int) -> Tensor:
         ctx.save_for_backward(x)
-        return log1p_series(x)
+        ctx.slopes, ctx.index = slopes, index
+        return value.clone()
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
-        return upstream / (1 + ctx.saved_tensors[0])
+        return upstream * ctx.slopes(*ctx.saved_tensors)[ctx.index], None, None, None
+
+
+def zeroed(condition: Tensor, x: Any) -> Any:
+    """`x`, or 0 under a condition that also gives it no gradient, which need not be read again."""
+    chosen = torch.where(condition, 0.0, x)
+    if is_number(x) or not _is_reverse_mode(x) or x.shape != chosen.shape:
+        return chosen
+    return _Replaced.apply(x, chosen.detach())  # type: ignore[no-untyped-call]
+
+
+class _Replaced(torch.autograd.Function):
+    """The second argument, with the gradient going to the first."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, value: Tensor) -> Tensor:
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        return upstream, None
 
 
 def matmul(a: Tensor, b: Tensor, operand_dtype: str | None) -> Any:
     if a.ndim == b.ndim == 2 and torch_modes.is_fusing(a):
         return torch_cpu.traced_product(a, b)
     return a @ b
-
-
-def computed_once(x: Tensor) -> Any:
-    return _Stored.apply(x) if torch_modes.is_fusing(x) else x
-
-
-class _Stored(torch.autograd.Function):
-    """Inductor must store what `as_strided` reads. Its own derivative would copy."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        packed = x.contiguous()
-        return packed.as_strided(packed.shape, packed.stride())
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> Any:
-        return _Stored.apply(upstream)

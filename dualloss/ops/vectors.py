@@ -3,9 +3,9 @@
 import functools
 import operator
 
-from dualloss.ops.arrays import limits, moveaxis
-from dualloss.ops.dispatch import Array, backend_of, framework_of
-from dualloss.ops.elementwise import abs, divide_or_zero, sqrt, where
+from dualloss.ops.arrays import computed_once, limits, moveaxis
+from dualloss.ops.dispatch import Array, backend_of, framework_of, is_number
+from dualloss.ops.elementwise import abs, divide_or_zero, minimum, sqrt, where
 from dualloss.ops.reductions import all, sum
 
 Gram = tuple[list[Array], list[Array]]
@@ -19,8 +19,9 @@ def magnitude(x: Array, axis: int = -1) -> Array:
     """
     backend = backend_of(x)
     largest = backend.largest(abs(x), axis)
-    usable = where(largest < 4 * limits(x).tiny, 1.0, largest)
-    return backend.exp2(backend.floor(backend.log2(usable) - 0.5))
+    # Compilers multiply by the inverse, which must not be subnormal either.
+    usable = minimum(where(largest < 4 * limits(x).tiny, 1.0, largest), limits(x).largest / 8)
+    return computed_once(backend.exp2(backend.floor(backend.log2(usable) - 0.5)))
 
 
 def norm(x: Array, axis: int = -1, keepdims: bool = False) -> Array:
@@ -43,8 +44,10 @@ def inverse_norm(x: Array, axis: int = -1, keepdims: bool = False) -> Array:
 
 def normalize(x: Array, axis: int = -1) -> Array:
     """`x` at unit length. The zero vector stays zero, with slope 0."""
-    scaled = x / magnitude(x, axis)
-    return scaled * inverse_norm(scaled, axis, keepdims=True)
+    x = moveaxis(x, axis, -1)
+    (unit,), (square,) = _gram([x])
+    scaled = x if is_number(unit) else x * (1 / unit[..., None])
+    return moveaxis(scaled * computed_once(divide_or_zero(1.0, sqrt(square)))[..., None], -1, axis)
 
 
 def _gram(vectors: list[Array]) -> Gram:
@@ -62,13 +65,13 @@ def _gram(vectors: list[Array]) -> Gram:
 
 def rescaled_gram(vectors: list[Array]) -> Gram:
     units = [magnitude(x) for x in vectors]
-    scaled = [x / unit for x, unit in zip(vectors, units, strict=True)]
+    scaled = [x * (1 / unit) for x, unit in zip(vectors, units, strict=True)]
     return [unit[..., 0] for unit in units], inner_products(scaled)
 
 
 def inner_products(vectors: list[Array]) -> list[Array]:
     pairs = [(x, x) for x in vectors] + ([(vectors[0], vectors[1])] if len(vectors) > 1 else [])
-    return [backend_of(a).vecdot(a, b) for a, b in pairs]
+    return [computed_once(backend_of(a).vecdot(a, b)) for a, b in pairs]
 
 
 def are_moderate(squares: list[Array]) -> Array:

@@ -95,5 +95,8 @@ class Cosine(Head):
 
 
 def cosines(embeddings: Array, columns: Array, operand_dtype: str | None) -> Product:
+    if operand_dtype is None:
+        ones = ops.broadcast_to(ops.constant(1.0, embeddings), embeddings.shape[:-1])
+        return Product(ops.normalize(embeddings), columns, None, ones, True)
     rows = ops.as_operand(embeddings / ops.magnitude(embeddings), embeddings, operand_dtype)
     return Product(rows, columns, None, ops.inverse_norm(rows), True, operand_dtype)

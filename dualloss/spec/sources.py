@@ -49,7 +49,7 @@ class Source:
         return self.matrix().shape[self.axis]  # type: ignore[no-any-return]
 
     def column(self, index: int) -> Array:
-        if self.is_lazy:
+        if self.is_lazy or (self._matrix is None and self.n_columns() > 2):
             return self.product.column(index)
         return ops.moveaxis(self.matrix(), self.axis, 0)[index]
 
@@ -110,7 +110,7 @@ class Source:
         if self.is_lazy:
             return self.others(scale)
         shift, gaps = self.shifted(scale)
-        total = ops.computed_once(ops.exp_sum(gaps, self.axis, self.is_target()))
+        total = ops.exp_sum(gaps, self.axis, self.is_target())
         vanished = total < ops.limits(total).tiny
         shift = ops.where(vanished, -ops.limits(total).largest, ops.sum(shift, self.axis))
         return shift, ops.log(ops.where(vanished, 1.0, total))
@@ -157,7 +157,9 @@ class Blend(Source):
         shift, gaps = self._shifted if ops.is_number(scale) and scale == 1 else self.shifted(scale)
         odds, is_top = ops.exp(gaps), gaps == 0
         # Summed apart: beside the top's 1, small odds would round away.
-        tops, rest = [ops.sum(keep(part, odds), self.axis) for part in (is_top, ~is_top)]
+        tops, rest = [
+            ops.computed_once(ops.sum(keep(part, odds), self.axis)) for part in (is_top, ~is_top)
+        ]
         return (ops.sum(shift, self.axis) - self.target() * scale) + ops.log1p(rest + (tops - 1))
 
 
