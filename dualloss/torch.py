@@ -120,7 +120,7 @@ class Loss(Lowered, torch.nn.Module):
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         before = {name: getattr(self, name) for name in self.spec.state_layout}
-        super()._apply(fn, recurse)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         for name, old in before.items():
             new = getattr(self, name)
             if new.itemsize < 4:  # a running mean in half precision never moves

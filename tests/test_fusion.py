@@ -8,10 +8,10 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import dualloss as dl
-from dualloss import tuning
+from dualloss import ops, tuning
 from dualloss.engine import torch_plans
 from dualloss.ops import torch_cache, torch_cpu, torch_kernel
-from tests.catalogue import HEAD
+from tests.catalogue import HEAD, name_of
 from tests.helpers import assert_close
 
 
@@ -33,15 +33,15 @@ def compiled(monkeypatch):
         yield kernels
 
 
-def step(spec, x, y, **options):
-    loss = spec(x.requires_grad_(), y, **options)
+def step(spec, x, *others, **options):
+    loss = spec(x.requires_grad_(), *others, **options)
     return loss, torch.autograd.grad(loss.sum(), x)[0]
 
 
-def assert_as_eager(spec, x, y, **options):
-    actual = step(spec, x, y, **options)
+def assert_as_eager(spec, *inputs, **options):
+    actual = step(spec, *inputs, **options)
     with tuning.override(fuse="never"):
-        expected = step(spec, x, y, **options)
+        expected = step(spec, *inputs, **options)
     for pair in zip(actual, expected, strict=True):
         assert_close(*pair)
 
@@ -186,3 +186,88 @@ def test_a_graph_with_no_ops_compiles(compiled):
     with tuning.override(fuse="always", inductor=True):
         assert torch.equal(dl.CrossEntropy().get_logits(logits), logits)
     assert compiled
+
+
+def _frames(batch, length):
+    lengths = [torch.full((batch,), n) for n in (length, length // 4)]
+    return torch.randn(length, batch, 6), torch.randint(1, 6, (batch, length // 3)), *lengths
+
+
+def _tokens(width):
+    return lambda batch, n: (torch.randn(batch, n, width), torch.randint(3, (batch, n)))
+
+
+def _alike(*sizes):
+    return lambda batch, n: (torch.rand(batch, *sizes, n), torch.rand(batch, *sizes, n))
+
+
+def _labelled(batch, length):
+    return torch.randn(batch + length, 4), torch.randint(3, (batch + length,))
+
+
+CHANGING = [
+    (dl.BCE(), _alike()),
+    (dl.CrossEntropy(class_axis=-1, reduction="none"), _tokens(3)),
+    (dl.KLDivergence(class_axis=1, reduction="batchmean"), _alike(3)),
+    (dl.CORN(class_axis=-1), _tokens(2)),
+    (dl.Dice(activation="softmax", class_axis=-1), _tokens(3)),
+    (dl.Lovasz(per_sample=True), _alike(2)),
+    (dl.SSIM(window_size=3, channel_axis=1), _alike(2)),
+    (dl.MSSSIM(window_size=3, scale_weights=[0.5, 0.5], channel_axis=1), _alike(2)),
+    (dl.CTC(), _frames),
+    (dl.NTXent(), _labelled),
+    (dl.SupCon(), _labelled),
+]
+
+
+@pytest.mark.parametrize(("spec", "draw"), CHANGING, ids=[name_of(spec) for spec, _ in CHANGING])
+def test_a_new_batch_size_and_length_at_every_step_settle(compiled, spec, draw):
+    torch.manual_seed(0)
+    counts = []
+    with tuning.override(fuse="always"):
+        for number in range(12):
+            assert_as_eager(spec, *draw(2 + number * 5 % 12, 20 + number * 7 % 12))
+            counts.append(len(compiled))
+    assert 0 < counts[3] == counts[-1]
+
+
+def test_the_blocks_of_a_loop_share_one_kernel_each_way(compiled):
+    with tuning.override(fuse="always", block_columns=4):
+        for temperature in (0.1, 0.1, 0.2):
+            assert_as_eager(dl.NTXent(), *_labelled(6, 6), temperature=temperature)
+    assert len(compiled) == 2
+
+
+def test_a_block_that_closes_over_another_number_gets_another_kernel(compiled):
+    def total(factor):
+        return ops.map_blocks(lambda x: factor * x, [torch.ones(4)], [], 1).sum()
+
+    with tuning.override(fuse="always", block_columns=2):
+        assert [total(2.0), total(3.0), total(2.0), total(torch.tensor(5.0))] == [8, 12, 8, 20]
+    assert len(compiled) == 2
+
+
+def test_generated_code_keeps_the_digits_of_expm1_and_the_logistic(compiled):
+    @dl.from_function
+    def Tails(x, y):
+        return ops.where(y > 0, ops.expm1(x), ops.log_sigmoid(x))
+
+    x = torch.logspace(-12, 1.5, 64).repeat(4) * torch.tensor([1, -1] * 2).repeat_interleave(64)
+    y = (torch.arange(256) < 128).float()
+    with tuning.override(fuse="always", inductor=True):
+        actual = Tails(reduction="none")(x, y)
+    expected = torch.where(y > 0, x.double().expm1(), -(-x.double()).exp().log1p())
+    assert (actual / expected - 1).abs().max() < 1e-6
+
+
+def test_a_remembered_plan_sees_what_changed(compiled):
+    x, y, spec = torch.randn(3, 3), torch.tensor([0, 1, 2]), dl.CrossEntropy()
+    with tuning.override(fuse="always"):
+        for logits in (x, x.T, x.double(), x.clone().requires_grad_(), x[:, :3] * 2):
+            loss = spec(logits, y)
+            assert (loss.dtype, loss.requires_grad) == (logits.dtype, logits.requires_grad)
+            assert_close(loss, torch.nn.functional.cross_entropy(logits, y))
+        with torch.no_grad():
+            assert not spec(x.clone().requires_grad_(), y).requires_grad
+        with pytest.raises(ValueError, match="got 3"):
+            spec(x, y + 1)

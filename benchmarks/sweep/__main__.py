@@ -27,13 +27,13 @@ def measure(ours, theirs, rounds):
         error = np.linalg.norm(actual - wanted) / (np.linalg.norm(wanted) + 1e-30)
         if not error < 1e-2:
             raise AssertionError(f"ours and the peer differ by {error:.1e}")
-    repeats = [range(1 + int(0.004 / min(seconds(x), seconds(x)))) for x in (ours, theirs)]
+    repeats = [range(1 + int(0.002 / min(seconds(x), seconds(x)))) for x in (ours, theirs)]
     times = [
         [
             statistics.median(seconds(x) for _ in n)
             for x, n in zip((ours, theirs), repeats, strict=True)
         ]
-        for _ in range(rounds)
+        for _ in range(rounds if len(repeats[0]) < 4 else 4 * rounds)  # short calls vary more
     ]
     ours, theirs = np.array(times).T
     return {"ours": np.median(ours), "peer": np.median(theirs), "ratio": np.median(ours / theirs)}

@@ -36,6 +36,7 @@ from numpy import arccos as acos
 from dualloss.ops.dispatch import Array, Axis, Shape
 
 HAS_SLOPES = False
+_LARGE = 2**12
 log1p_of_fraction = log1p
 
 on_stop_gradient: ContextVar[Callable[[Array], Array]] = ContextVar("on_stop_gradient")
@@ -47,13 +48,24 @@ def stop_gradient(x: Array) -> Array:
 
 
 def where(condition: Array, chosen: Array, otherwise: Array) -> Array:
-    # Most conditions guard an edge that is not met, and numpy's choice is far slower than a look.
-    if getattr(chosen, "size", 0) >= 2**12 or getattr(otherwise, "size", 0) >= 2**12:
-        only: Any = chosen if np.all(condition) else None if np.any(condition) else otherwise
-        same_shape = np.shape(only) == np.broadcast(condition, chosen, otherwise).shape
-        if same_shape and only.dtype == np.result_type(chosen, otherwise):
-            return only
-    return np.where(condition, chosen, otherwise)
+    operands = np.broadcast(condition, chosen, otherwise)
+    if operands.size < _LARGE:
+        return np.where(condition, chosen, otherwise)
+    shape = operands.shape
+    dtype = np.result_type(chosen, otherwise)
+    chosen, otherwise = np.asarray(chosen, dtype), np.asarray(otherwise, dtype)
+    # Most conditions guard an edge that is not met.
+    only = chosen if np.all(condition) else None if np.any(condition) else otherwise
+    if only is not None and only.shape == shape:
+        return only
+    if dtype not in (np.float32, np.float64):
+        return np.where(condition, chosen, otherwise)
+    # The others are hard to predict, and np.where branches on each entry.
+    bits = f"i{dtype.itemsize}"
+    flips = np.bitwise_xor(chosen.view(bits), otherwise.view(bits), out=np.empty(shape, bits))
+    flips *= np.asarray(condition, bool)
+    flips ^= otherwise.view(bits)
+    return flips.view(dtype)
 
 
 def zeroed(condition: Array, x: Array) -> Array:
@@ -169,7 +181,13 @@ def works_in_blocks() -> bool:
 
 
 def argsort(x: Array) -> Array:
-    return np.argsort(x, -1, kind="stable")
+    if x.dtype != np.float32 or x.size < _LARGE:
+        return np.argsort(x, -1, kind="stable")
+    # Only the unstable sort is vectorised. With each place below its value's bits, nothing ties.
+    bits = np.where(x != x, np.float32("nan"), x + 0).view(np.int32)
+    keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)).astype(np.int64) << 32 | np.arange(x.shape[-1])
+    keys.sort(-1)
+    return keys & 0xFFFFFFFF
 
 
 def take_along(x: Array, indices: Array) -> Array:

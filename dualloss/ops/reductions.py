@@ -11,6 +11,13 @@ def sum(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
     return backend_of(x).sum(x, axis, keepdims=keepdims)
 
 
+def scaled_sum(x: Array, factor: Array) -> Array:
+    """Σ factor·x, which may be finite though Σ x is not."""
+    if framework_of(x) == "numpy" and math.isfinite(total := sum(x)):
+        return total * factor
+    return sum(x * computed_once(factor))
+
+
 def mean(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
     axes = range(x.ndim) if axis is None else (axis,) if isinstance(axis, int) else axis
     return sum(x, axis, keepdims) / math.prod([x.shape[each] for each in axes])

@@ -30,6 +30,7 @@ from dualloss.ops import torch_modes
 from dualloss.ops.arrays import one_hot
 from dualloss.ops.dispatch import Axis, Shape, is_number
 from dualloss.ops.torch_inductor import (
+    argsort,
     expm1,
     log1p_of_fraction,
     log_sigmoid,
@@ -203,10 +204,6 @@ def works_in_blocks() -> bool:
 
 def sort(x: Tensor) -> Tensor:
     return x.sort(-1).values
-
-
-def argsort(x: Tensor) -> Tensor:
-    return x.sort(dim=-1, stable=True).indices
 
 
 def take_along(x: Tensor, indices: Tensor) -> Tensor:

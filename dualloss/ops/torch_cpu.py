@@ -1,4 +1,4 @@
-"""Faster memory and matrix products than torch's defaults on a CPU."""
+"""Faster memory, matrix products and sorting than torch's defaults on a CPU."""
 
 import ctypes
 import mmap
@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from dualloss.ops import numpy_backend
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and (
     torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
@@ -43,6 +45,15 @@ _dot_rows.register_fake(lambda a, b: a.new_empty(a.shape[0], b.shape[0]))
 _dot_rows.register_autograd(
     _dot_rows_backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs)
 )
+
+
+@torch.library.custom_op("dualloss::argsort", mutates_args=())
+def argsort(x: Tensor) -> Tensor:
+    """numpy's, which is several times as fast as torch's."""
+    return torch.from_numpy(numpy_backend.argsort(x.numpy(force=True))).contiguous()
+
+
+argsort.register_fake(lambda x: x.new_empty(x.shape, dtype=torch.long))
 
 
 def with_huge_pages(fresh: Tensor) -> Tensor:

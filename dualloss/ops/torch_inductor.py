@@ -83,3 +83,9 @@ def matmul(a: Tensor, b: Tensor, operand_dtype: str | None) -> Any:
     if a.ndim == b.ndim == 2 and torch_modes.is_fusing(a):
         return torch_cpu.traced_product(a, b)
     return a @ b
+
+
+def argsort(x: Tensor) -> Any:
+    if x.is_cpu and x.dtype == torch.float32 and _is_reverse_mode(x):
+        return torch_cpu.argsort(x)
+    return x.sort(dim=-1, stable=True).indices

@@ -19,7 +19,7 @@ def needs_plain_formula() -> bool:
         in_func_transform()
         or torch.autograd.forward_ad._current_level >= 0
         or torch.compiler._is_exporting_flag  # in 2.11, Dynamo takes `is_exporting()` for True
-        or bool(torch.jit.is_tracing())  # type: ignore[attr-defined]
+        or bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
     )
 
 

@@ -133,8 +133,7 @@ class Call:
         else:
             self.require_within(NON_NEGATIVE, self.normalizer, "normalizer")
             count = self.floating(self.normalizer)
-        # Divided first: the sum of values whose mean is finite may not be.
-        return self.group.sum(ops.sum(values * ops.computed_once(ops.divide_or_zero(1.0, count))))
+        return self.group.sum(ops.scaled_sum(values, ops.divide_or_zero(1.0, count)))
 
     def moments(self, x: Array, counted: Array | None) -> tuple[Array, Array]:
         """The mean and the sample's standard deviation of what counts, over the whole group."""

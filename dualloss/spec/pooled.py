@@ -104,7 +104,7 @@ class Pooled(Spec):
         self, call: Call, losses: Array, mass: Array | None, entries: Entries
     ) -> Array:
         """The reduced loss of the whole batch as one set; 0 if nothing in it counts."""
-        any_here = call.constant(float(entries.p.shape[0] > 0))
+        any_here = call.constant(1.0 if entries.p.shape[0] > 0 else 0.0)
         if entries.counted is not None:
             any_here = any_here * call.floating(ops.any(entries.counted))
         losses = ops.where(call.group.sum(any_here) > 0, losses, 0.0)
