@@ -13,7 +13,6 @@ def needs(extra: str, *packages: str) -> Iterator[None]:
         if missing not in packages:
             raise
         raise ModuleNotFoundError(
-            f"this part of dualloss needs {missing}. Run `pip install {' '.join(packages)}`, "
-            f'or `pip install ".[{extra}]"` in a clone of dualloss',
+            f'this part of dualloss needs {missing}. Run `pip install "dualloss[{extra}]"`',
             name=missing,
         ) from None

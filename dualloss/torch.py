@@ -11,8 +11,9 @@ from dualloss.spec.lowered import Lowered, check_spec
 
 with needs("torch", "torch"):
     import torch
+    from torch.utils.module_tracker import ModuleTracker
 
-from dualloss.ops import torch_backend, torch_modes
+from dualloss.ops import torch_backend, torch_internals
 
 __all__ = ["Loss"]
 
@@ -77,7 +78,7 @@ class Loss(Lowered, torch.nn.Module):
         if name not in self.spec.state_layout:
             return value
         # The buffer is overwritten before the backward pass, which must not read it again.
-        compiling = torch.compiler.is_compiling() and not torch_modes.needs_plain_formula()
+        compiling = torch.compiler.is_compiling() and not torch_internals.needs_plain_formula()
         return _opaque_copy(value) if compiling else value.clone()
 
     def _write(self, name: str, value: Any) -> None:
@@ -108,8 +109,8 @@ class Loss(Lowered, torch.nn.Module):
     def _advances_state(self) -> bool:
         if not self.training:
             return False
-        recomputing = not torch.compiler.is_compiling() and torch_modes.in_backward()
-        if recomputing or torch_modes.in_func_transform():
+        recomputing = not torch.compiler.is_compiling() and ModuleTracker().is_bw
+        if recomputing or torch_internals.in_func_transform():
             raise RuntimeError(
                 f"{type(self.spec).__name__} cannot advance its state under activation "
                 "checkpointing or torch.func. Advance it outside, with "

@@ -30,12 +30,12 @@ def test_importing_needs_no_framework_and_a_star_import_hides_nothing():
 @pytest.mark.parametrize(
     ("hidden", "code", "missing", "command"),
     [
-        (("jax", "flax"), "dl.torch.Loss(spec)", "nnx", "pip install jax flax"),
+        (("jax", "flax"), "dl.torch.Loss(spec)", "nnx", 'pip install "dualloss[jax]"'),
         (
             ("torch",),
             "dl.nnx.Loss(spec, rngs=__import__('flax.nnx').nnx.Rngs(0))",
             "torch",
-            "pip install torch",
+            'pip install "dualloss[torch]"',
         ),
     ],
 )

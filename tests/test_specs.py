@@ -4,6 +4,7 @@ import dataclasses
 import pickle
 import re
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -52,6 +53,19 @@ def test_a_scheduled_field_acts_as_the_field(spec):
     fields = {name: 0.7 for name in spec.schedulable()}
     expected = spec.replace(**fields)(*inputs, params=params)
     assert_close(spec(*inputs, params=params, **fields), expected, 1e-10)
+
+
+def test_a_scheduled_array_out_of_range_never_trains():
+    x, y = np.zeros((2, 3), np.float32), np.arange(2)
+    with pytest.raises(ValueError, match=r"label_smoothing must be in \[0, 1\], got 2"):
+        dl.CrossEntropy()(x, y, label_smoothing=torch.tensor(2.0))
+    assert np.isnan(jax.jit(lambda gamma: dl.SoftmaxFocal()(x, y, gamma=gamma))(-1.0))
+
+
+def test_a_scheduled_field_may_sit_on_its_bound():
+    spec, x = dl.ArcFace(**HEAD), torch.ones(1, 8)
+    actual = spec(x, [0], params=spec.init(0), margin=np.pi)
+    assert_close(actual, spec.replace(margin=np.pi)(x, [0], params=spec.init(0)))
 
 
 @pytest.mark.parametrize("spec", CLASSIFIERS, ids=name_of)

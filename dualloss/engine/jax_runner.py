@@ -24,7 +24,9 @@ def run(job: Job, leaves: list[Any]) -> Any:
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in (ok, *leaves))
     if ok is not None and not traced and _on_cpu(ok) and not ok:
         if shardings is not None:
-            raise ValueError(f"{type(job.spec).__name__}: a label or a probability is out of range")
+            raise ValueError(
+                f"{type(job.spec).__name__}: a label, probability or field is out of range"
+            )
         job.evaluate([jnp.asarray(leaf) for leaf in leaves], Context(raises=True))
     return result
 

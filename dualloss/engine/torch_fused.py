@@ -9,7 +9,7 @@ from torch import Tensor
 from dualloss import tuning
 from dualloss.engine.job import Job
 from dualloss.engine.torch_stages import Task, autocast_dtype
-from dualloss.ops import torch_modes
+from dualloss.ops import torch_internals
 from dualloss.ops.torch_cache import kernels_for
 from dualloss.ops.torch_tiles import scale_in_place
 
@@ -28,7 +28,7 @@ class Plan:
         # Inference tensors cannot be saved for a replay.
         self.may_fuse = not (self.trains and any([x.is_inference() for x in tensors]))
         # Checkpointing must see the same tensors saved in both runs, and be able to drop them.
-        self.hooked = self.trains and torch_modes.saved_tensors_are_hooked()
+        self.hooked = self.trains and torch_internals.saved_tensors_are_hooked()
         self.one_pass = (
             self.trains
             and not self.hooked
@@ -84,12 +84,12 @@ class Plan:
 def _forbid_changes(value: Tensor, tensors: Sequence[Tensor]) -> None:
     """A second pass reads the inputs again. What would break it later must break the first step."""
     # `detach` shares the version counter; emptying `data` lets go of the memory.
-    watched = [(tensor.detach(), torch_modes.version(tensor)) for tensor in tensors]
+    watched = [(tensor.detach(), torch_internals.version(tensor)) for tensor in tensors]
     for alias, _ in watched:
         alias.data = alias.new_empty(0)
 
     def check(upstream: Tensor) -> None:
-        if any(torch_modes.version(alias) != version for alias, version in watched):
+        if any(torch_internals.version(alias) != version for alias, version in watched):
             raise RuntimeError("an input of the loss was changed in place before the backward pass")
 
     value.register_hook(check)
@@ -110,23 +110,23 @@ class _Fused(torch.autograd.Function):
         ctx.save_for_backward(*tensors, *notes)
         ctx.plan, ctx.gradients = plan, gradients
         ctx.second_kernel = launch is not None and not plan.one_pass
-        return value.detach() if torch_modes.is_view(value) else value
+        return value.detach() if torch_internals.is_view(value) else value
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
         # Handed over once: the receiver may change them in place.
         gradients, ctx.gradients = ctx.gradients, []
-        plain = torch_modes.is_plain_backward(upstream)
+        plain = torch_internals.is_plain_backward(upstream)
         if gradients and plain:
             return None, *_scaled(gradients, upstream)
         tensors = [*ctx.saved_tensors, upstream]
-        if ctx.second_kernel and plain and torch_modes.is_eager(upstream):
+        if ctx.second_kernel and plain and torch_internals.is_eager(upstream):
             return None, *ctx.plan.second_pass(tensors)
         return None, *ctx.plan.task.gradients(tensors)
 
 
 def _scaled(gradients: list[Any], upstream: Tensor) -> list[Any]:
-    if upstream.is_cpu and torch_modes.is_eager(upstream) and upstream.item() == 1:
+    if upstream.is_cpu and torch_internals.is_eager(upstream) and upstream.item() == 1:
         return gradients
     present = [gradient for gradient in gradients if gradient is not None]
     storages = {gradient.untyped_storage().data_ptr() for gradient in present}

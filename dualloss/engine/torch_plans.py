@@ -11,7 +11,7 @@ from dualloss.engine import tree
 from dualloss.engine.job import Job
 from dualloss.engine.torch_fused import Plan
 from dualloss.engine.torch_stages import autocast_dtype
-from dualloss.ops import torch_modes
+from dualloss.ops import torch_internals
 
 _MOST_PLANS = 4096
 _plans: dict[Any, Plan] = {}
@@ -26,7 +26,7 @@ def run_if_plain(spec: Any, method: str, arguments: dict[str, Any], options: Any
     """`run`, straight from arguments that hold only plain eager tensors. Otherwise None."""
     tensors: list[Tensor] = []
     description = _describe(arguments, tensors, ())
-    if not description or not torch_modes.is_eager(tensors[0]):
+    if not description or not torch_internals.is_eager(tensors[0]):
         return None
     key = spec, method, options, description, _modes(tensors[0])
     plan = _plans.get(key)
@@ -59,7 +59,7 @@ def _describe(arguments: dict[Any, Any], tensors: list[Tensor], subclasses: Any)
 
 def _modes(like: Tensor) -> Any:
     return (
-        torch.is_grad_enabled() and (True, torch_modes.saved_tensors_are_hooked()),
+        torch.is_grad_enabled() and (True, torch_internals.saved_tensors_are_hooked()),
         autocast_dtype(like),
         torch.get_num_threads(),
         tuning.current,

@@ -8,7 +8,7 @@ from torch import Tensor
 from dualloss.engine import torch_plans
 from dualloss.engine.job import Context, Job
 from dualloss.engine.torch_stages import autocast_dtype, evaluate
-from dualloss.ops import torch_modes
+from dualloss.ops import torch_internals
 from dualloss.ops.dispatch import is_number
 
 
@@ -17,15 +17,15 @@ def run(job: Job, leaves: list[Any], device: torch.device) -> Any:
         leaf if isinstance(leaf, Tensor) else _as_tensor(job, leaves, index, device)
         for index, leaf in enumerate(leaves)
     ]
-    wrapped = any([torch_modes.is_wrapper(tensor) for tensor in tensors])
+    wrapped = any([torch_internals.is_wrapper(tensor) for tensor in tensors])
     groups: list[Any] = []
     if job.over is not None or job.classes_over is not None or (wrapped and _has_mesh(tensors)):
         import dualloss.engine.torch_sharded as torch_sharded
 
         tensors, *groups = torch_sharded.localise(job, tensors)
-    elif not wrapped and torch_modes.is_eager(tensors[0]):
+    elif not wrapped and torch_internals.is_eager(tensors[0]):
         return torch_plans.run(job, tensors)
-    raises = bool(groups) and tensors[0].is_cpu and torch_modes.is_eager(tensors[0])
+    raises = bool(groups) and tensors[0].is_cpu and torch_internals.is_eager(tensors[0])
     return evaluate(job, tensors, Context(autocast_dtype(tensors[0]), raises, *groups))
 
 

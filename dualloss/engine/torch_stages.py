@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dualloss.engine.job import Context, Job
-from dualloss.ops import torch_modes, torch_stored
+from dualloss.ops import torch_internals, torch_stored
 from dualloss.ops.torch_replay import replay_gradients
 from dualloss.tuning import Tuning
 
@@ -30,8 +30,8 @@ def evaluate(job: Job, tensors: Sequence[Tensor], context: Context) -> Any:
     else:
         with torch.autocast(tensors[0].device.type, enabled=False):
             result = job.evaluate(tensors, context)
-    if context.ok is not None and not torch_modes.in_func_transform():
-        torch_modes.assert_on_device(context.ok, "; ".join(context.requirements))
+    if context.ok is not None and not torch_internals.in_func_transform():
+        torch_internals.assert_on_device(context.ok, "; ".join(context.requirements))
     return context.poison(result)
 
 
@@ -88,7 +88,7 @@ class Task(NamedTuple):
 
     def raise_unless(self, ok: Tensor, tensors: Sequence[Tensor]) -> None:
         if not ok.is_cpu:
-            message = f"{self.name()}: a label or a probability is out of range"
-            torch_modes.assert_on_device(ok, message)
+            message = f"{self.name()}: a label, probability or field is out of range"
+            torch_internals.assert_on_device(ok, message)
         elif not ok.item():
             self.plain(tensors)  # names the value at fault

@@ -6,13 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dualloss.ops import torch_modes
+from dualloss.ops import torch_internals
 from dualloss.ops.alignments import IMPOSSIBLE, by_recursion
 from dualloss.ops.torch_replay import replay_gradients
 
 
 def log_alignments(logits: Tensor, *others: Any) -> Any:
-    if torch_modes.needs_plain_formula() or logits.numel() == 0 or logits.device.type == "mps":
+    if torch_internals.needs_plain_formula() or logits.numel() == 0 or logits.device.type == "mps":
         return by_recursion(logits, *others)
     labels, frames, lengths, blank = others
     trains = logits.requires_grad and torch.is_grad_enabled()
@@ -25,7 +25,6 @@ def _native(
 ) -> tuple[Tensor, Tensor]:
     """The value and, if it `trains`, each sequence's gradient."""
     log_p = logits.log_softmax(-1).clamp_min_(IMPOSSIBLE)
-    sizes = frames.tolist(), lengths.tolist()
     # The kernel's gradient takes an exp for each class, one at a time: show it only those in use.
     narrows = trains and 2 * (labels.shape[1] + 1) < logits.shape[2]
     shown = log_p
@@ -34,15 +33,12 @@ def _native(
         labels, blank = (labels[..., None] == classes[:, None]).byte().argmax(2), 0
         classes = classes.expand(len(logits), -1, -1)
         shown = log_p.gather(2, classes)
-    loss, alpha = torch.ops.aten._ctc_loss(shown, labels, *sizes, blank)
+    loss, backward = torch_internals.ctc(shown, labels, frames.tolist(), lengths.tolist(), blank)
     value = loss.neg().clamp_min_(IMPOSSIBLE)
     if not trains:
         return value, logits.new_empty(0)
     # This is the gradient of the logits already: the alignments' share of a class, less its p.
-    upstream = loss.new_full(loss.shape, -1)
-    gradient = torch.ops.aten._ctc_loss_backward(
-        upstream, shown, labels, *sizes, loss, alpha, blank
-    )
+    gradient = backward(loss.new_full(loss.shape, -1))
     running = torch.arange(len(logits), device=logits.device)[:, None] < frames
     if narrows:
         shares = gradient.add_(shown.exp_())
@@ -65,7 +61,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 def _gradients(ctx: Any, upstream: Tensor, _: None) -> tuple[Any, ...]:
     logits, *others, gradient = ctx.saved_tensors
-    if torch_modes.is_plain_backward(upstream):
+    if torch_internals.is_plain_backward(upstream):
         return gradient * upstream[:, None], *[None] * 5
 
     def replay(inputs: list[Tensor]) -> Any:

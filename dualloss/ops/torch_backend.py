@@ -26,7 +26,7 @@ from torch import (
     tanh,
 )
 
-from dualloss.ops import torch_modes
+from dualloss.ops import torch_internals
 from dualloss.ops.arrays import one_hot
 from dualloss.ops.dispatch import Axis, Shape, is_number
 from dualloss.ops.torch_inductor import (
@@ -141,7 +141,7 @@ def round_to(x: Tensor, dtype: str) -> Tensor:
 def constant(values: Any, like: Tensor, dtype: str) -> Tensor:
     if is_number(values):
         return like.new_full((), values, dtype=getattr(torch, dtype))
-    if isinstance(values, tuple) and torch_modes.is_eager(like):
+    if isinstance(values, tuple) and torch_internals.is_eager(like):
         return _cached_constant(values, dtype, like.device)
     return torch.tensor(values, dtype=getattr(torch, dtype), device=like.device)
 
@@ -199,7 +199,7 @@ def most_dense_logits() -> int:
 
 
 def works_in_blocks() -> bool:
-    return not torch_modes.needs_plain_formula()
+    return not torch_internals.needs_plain_formula()
 
 
 def sort(x: Tensor) -> Tensor:

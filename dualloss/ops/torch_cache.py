@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from dualloss import tuning
-from dualloss.ops import torch_modes
+from dualloss.ops import torch_internals
 from dualloss.ops.torch_kernel import Kernel
 
 # A model of eager time in seconds, backward pass included. It counts and never reads a clock, so
@@ -22,6 +22,10 @@ _SECONDS_BEFORE_COMPILING = 1.0
 _MOST_KERNELS = 16
 _MOST_SHAPES = 4096
 _TRACING = threading.RLock()  # torch's tracer patches global state
+
+
+class StaysEager(Exception):
+    """Raised while tracing by an op that would lose its bounded memory in a compiled graph."""
 
 
 def kernels_for(stage: Any, task: Any, tensors: Sequence[Tensor]) -> "Kernels":
@@ -70,7 +74,7 @@ class Kernels:
             return None
         try:
             return self._compile(tensors, always)
-        except torch_modes.StaysEager:
+        except StaysEager:
             self.untraceable.add(layout)
             # Other sizes may do better, but must not each pay for a trace.
             self.eager_seconds, self.patience = 0.0, 4 * self.patience
@@ -104,7 +108,7 @@ class Kernels:
         try:
             with _TRACING:
                 kernel = Kernel(self.function, tensors, self.varying)
-        except torch_modes.StaysEager:
+        except StaysEager:
             raise
         except Exception as error:
             with torch.no_grad():
@@ -131,5 +135,5 @@ class _Meter(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if isinstance(result, Tensor):
             self.ops += 1
-            self.elements += 0 if torch_modes.is_view(result) else result.numel()
+            self.elements += 0 if torch_internals.is_view(result) else result.numel()
         return result

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dualloss.ops import numpy_backend
+from dualloss.ops import numpy_backend, torch_internals
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and (
     torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
@@ -21,7 +21,7 @@ def dot_rows(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b.T`. On AMD processors oneDNN is twice as fast as MKL, which `@` calls."""
     if _HAS_ONEDNN and a.is_cpu and a.dtype == torch.float32 and torch.backends.mkldnn.enabled:
         b = b if b.T.is_contiguous() else b.contiguous()
-        return torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")  # type: ignore[no-any-return]
+        return torch_internals.onednn_linear(a, b)  # type: ignore[no-any-return]
     return a @ b.T
 
 

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dualloss.ops import torch_modes
+from dualloss.ops import torch_internals
 from dualloss.ops.filters import Taps, shifted_sums
 
 
 def blur(x: Tensor, taps: Taps, axes: tuple[int, ...]) -> Any:
-    if torch_modes.needs_plain_formula():
+    if torch_internals.needs_plain_formula():
         return shifted_sums(x, taps, axes)
     return _Blur.apply(x, taps, axes)  # type: ignore[no-untyped-call]
 

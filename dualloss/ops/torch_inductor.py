@@ -6,19 +6,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dualloss.ops import torch_cpu, torch_modes
+from dualloss.ops import torch_cpu, torch_internals
 from dualloss.ops.dispatch import is_number
 from dualloss.ops.elementwise import log1p_series, logistic
 
 
 def _is_compiled_for_cpu(x: Tensor) -> bool:
-    return x.is_cpu and (torch.compiler.is_compiling() or torch_modes.is_fusing(x))
+    return x.is_cpu and (torch.compiler.is_compiling() or torch_internals.is_fusing(x))
 
 
 def _is_reverse_mode(x: Tensor) -> bool:
     """Whether `x` is being compiled, for derivatives that an autograd function can give."""
-    compiled = torch.compiler.is_compiling() or torch_modes.is_fusing(x)
-    return compiled and not torch_modes.needs_plain_formula()
+    compiled = torch.compiler.is_compiling() or torch_internals.is_fusing(x)
+    return compiled and not torch_internals.needs_plain_formula()
 
 
 def expm1(x: Tensor) -> Tensor:
@@ -80,7 +80,7 @@ class _Replaced(torch.autograd.Function):
 
 
 def matmul(a: Tensor, b: Tensor, operand_dtype: str | None) -> Any:
-    if a.ndim == b.ndim == 2 and torch_modes.is_fusing(a):
+    if a.ndim == b.ndim == 2 and torch_internals.is_fusing(a):
         return torch_cpu.traced_product(a, b)
     return a @ b
 

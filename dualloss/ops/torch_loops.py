@@ -10,16 +10,16 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from dualloss import tuning
-from dualloss.ops import torch_modes
-from dualloss.ops.torch_cache import kernels_for
+from dualloss.ops import torch_internals
+from dualloss.ops.torch_cache import StaysEager, kernels_for
 from dualloss.ops.torch_replay import replay_gradients
 
 
 def map_blocks(
     function: Callable[..., Tensor], split: Sequence[Tensor], shared: Sequence[Tensor], height: int
 ) -> Any:
-    if torch_modes.is_fusing(split[0]):
-        raise torch_modes.StaysEager  # unrolled, every block would be kept for the gradient
+    if torch_internals.is_fusing(split[0]):
+        raise StaysEager  # unrolled, every block would be kept for the gradient
     if torch.compiler.is_compiling():
         blocks = zip(*[x.split(height) for x in split], strict=True)
         return torch.cat([checkpoint(function, *x, *shared, use_reentrant=False) for x in blocks])
@@ -47,7 +47,9 @@ class _Block:
             return replay_gradients(lambda x: self.function(*x), inputs, self.needed, upstream)
 
     def run(self, stage: Any, tensors: Sequence[Tensor]) -> Any:
-        plain = torch_modes.is_eager(tensors[-1]) and torch_modes.is_plain_backward(tensors[-1])
+        plain = torch_internals.is_eager(tensors[-1]) and torch_internals.is_plain_backward(
+            tensors[-1]
+        )
         if not plain or self.definition is None or tuning.fuse_mode() == "never":
             return stage(self, tensors)
         kernels = kernels_for(stage, self, tensors)

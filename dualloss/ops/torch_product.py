@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dualloss import tuning
-from dualloss.ops import torch_modes
+from dualloss.ops import torch_internals
 from dualloss.ops.arrays import take
 from dualloss.ops.product import Product
 from dualloss.ops.torch_blocks import Blocks
@@ -93,7 +93,7 @@ def _gradients(ctx: Any, upstreams: list[Tensor | None]) -> tuple[Any, ...]:
         return (None,) * 10
     parts, ids, (shift, rest, *kept) = saved[:4], saved[4], saved[5:]
     needed = list(ctx.needs_input_grad[:4])
-    if torch_modes.is_plain_backward(upstream):
+    if torch_internals.is_plain_backward(upstream):
         row_factor = upstream * torch.exp(-rest)
         grads = _backward(*parts, *ctx.options, ids, *ctx.plan, kept, shift, row_factor, needed)
     else:
@@ -129,7 +129,7 @@ class _Gather(torch.autograd.Function):
         if rows_grad is None:
             return weight_grad, None
         columns = ctx.saved_tensors[0].reshape(-1)
-        plain = torch_modes.is_plain_backward(rows_grad)
+        plain = torch_internals.is_plain_backward(rows_grad)
         rows_grad = rows_grad.reshape(-1, ctx.shape[1])
         if weight_grad is None:
             weight_grad = rows_grad.new_zeros(ctx.shape)

@@ -187,10 +187,15 @@ class Definition(Record):
         call.require_arrays(inputs_too=not self.takes_containers())
         if call.normalizer is not None:
             self._require_mean("normalizer")
+        scheduled = arguments.get("scheduled", {})
+        for name, value in scheduled.items():
+            limits = self.field_kinds[name].limits
+            if limits is not None:
+                call.require_within(limits, value, name)
         bound = object.__new__(type(self))
         values = {
             **self.fields(),
-            **{name: call.floating(x) for name, x in arguments.get("scheduled", {}).items()},
+            **{name: call.floating(x) for name, x in scheduled.items()},
             "params": Variables.of_parameters(call, self.parameter_layout, self.class_parameters()),
             "state": Variables.of_state(call, self.state_layout, arguments.get("state")),
         }

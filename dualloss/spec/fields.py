@@ -63,6 +63,8 @@ class Kind:
     description = "a hashable value"
     is_real = False
     """Whether the field takes any real number, and so can be scheduled."""
+    limits: Range | None = None
+    """The range of those numbers, if it has one."""
 
     def convert(self, value: Any) -> Any:
         """The value to store, or `INVALID`."""
@@ -126,7 +128,8 @@ class Union(Kind):
     def __init__(self, options: list[Kind]) -> None:
         self.options = options
         self.description = ", or ".join(option.description for option in options)
-        self.is_real = any(option.is_real for option in options)
+        real = [option for option in options if option.is_real]
+        self.is_real, self.limits = bool(real), real[0].limits if len(real) == 1 else None
 
     def convert(self, value: Any) -> Any:
         for option in self.options:

@@ -1,11 +1,10 @@
-"""What torch is doing around this call. It has no public way to ask, so the questions live here."""
+"""What torch has no public name for. Only `torch_kernel` also uses its private ones."""
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
-
-
-class StaysEager(Exception):
-    """Raised while tracing by an op that would lose speed or bounded memory in a compiled graph."""
 
 
 def in_func_transform() -> bool:
@@ -60,10 +59,6 @@ def saved_tensors_are_hooked() -> bool:
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
-def in_backward() -> bool:
-    return bool(torch._C._current_graph_task_id() != -1)
-
-
 def is_view(tensor: Tensor) -> bool:
     return tensor._is_view()
 
@@ -75,3 +70,15 @@ def version(tensor: Tensor) -> int:
 
 def assert_on_device(ok: Tensor, message: str) -> None:
     torch._assert_async(ok, message)
+
+
+def onednn_linear(x: Tensor, weight: Tensor) -> Any:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
+
+
+def ctc(log_p: Tensor, *others: Any) -> tuple[Tensor, Callable[[Tensor], Any]]:
+    """`ctc_loss` unreduced, and its backward pass, for use where autograd does not run."""
+    *sequences, blank = others
+    loss, alpha = torch.ops.aten._ctc_loss(log_p, *sequences, blank)
+    backward = torch.ops.aten._ctc_loss_backward
+    return loss, lambda upstream: backward(upstream, log_p, *sequences, loss, alpha, blank)
