@@ -271,3 +271,18 @@ def test_a_remembered_plan_sees_what_changed(compiled):
             assert not spec(x.clone().requires_grad_(), y).requires_grad
         with pytest.raises(ValueError, match="got 3"):
             spec(x, y + 1)
+
+
+def test_the_environment_switches_a_compiled_loss_back(compiled, monkeypatch):
+    x, names = torch.ones(2, requires_grad=True), []
+    for mode in ("always", "never"):
+        monkeypatch.setenv("DUALLOSS_FUSE", mode)
+        names.append(dl.MSE()(x, torch.zeros(2)).grad_fn.name())
+    assert ["Fused" in name for name in names] == [True, False]
+
+
+def test_a_second_backward_gives_the_same_bits(compiled):
+    x = torch.linspace(-3, 3, 99, requires_grad=True)
+    with tuning.override(fuse="always"):
+        loss = dl.SigmoidFocal()(x, torch.linspace(0, 1, 99))
+    assert torch.equal(*(torch.autograd.grad(loss, x, retain_graph=True)[0] for _ in range(2)))

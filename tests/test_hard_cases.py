@@ -411,3 +411,17 @@ def test_kl_batchmean_does_not_count_padding():
     t, mask = np.full(x.shape, 0.2), np.array([[True, True, False]] * 2)
     assert_close(spec(x, t, mask=mask), spec(x[:, :2], t[:, :2]))
     assert spec.count(t, mask=mask) == 2
+
+
+def test_a_weightless_row_of_minus_infinity_is_the_same_with_one_hot_targets(backend):
+    x, options = [[-np.inf] * 3, [1.0, 2, 3]], {"sample_weight": [0.0, 1]}
+    expected = run(backend, dl.CrossEntropy(), x, [0, 2], **options)
+    actual = run(backend, dl.CrossEntropy(), x, np.eye(3)[[0, 2]], **options)
+    assert_close(actual.loss, expected.loss)
+    assert_close(actual.grad, expected.grad)
+
+
+def test_proxy_anchor_with_a_subnormal_target(backend):
+    spec, params = dl.ProxyAnchor(embedding_dim=2, alpha=128), {"weight": np.eye(2)}
+    result = run(backend, spec, [[-1, 0.1], [-1, 0.2]], [[1e-39, 1], [0, 1]], params=params)
+    assert np.isfinite(result.grad).all()

@@ -96,3 +96,29 @@ def test_numpys_choice_and_order_on_large_arrays():
         for pair in ((x, 0.5), (x[0], x), (x.astype(float), x[:, :1]), (np.arange(2000), 3)):
             actual, expected = ops.where(condition, *pair), np.where(condition, *pair)
             assert (actual.shape, actual.tobytes()) == (expected.shape, expected.tobytes())
+
+
+def test_an_unreduced_numpy_loss_is_never_its_input():
+    spec = dl.from_function(lambda a, b: ops.where(a > b, a, b))(reduction="none")
+    x = np.ones(5000, np.float32)
+    assert not np.shares_memory(spec(x, 0 * x), x)
+
+
+def test_vectors_that_vary_over_different_mesh_axes():
+    spec, *inputs = CASES[6]
+    mesh, rows, whole = jax.sharding.Mesh(jax.devices()[:1], "d"), jax.P("d"), jax.P()
+    split = jax.shard_map(
+        lambda *x: spec(*x, over="d"), mesh=mesh, in_specs=(rows, whole, rows), out_specs=whole
+    )
+    assert_close(jax.jit(split)(*inputs), spec(*inputs))
+
+
+@pytest.mark.parametrize(
+    "spec", [dl.BCE(), dl.CrossEntropy(), dl.ArcFace(embedding_dim=8, n_classes=40)], ids=name_of
+)
+def test_jax_exports_with_any_batch_size(spec):
+    inputs, (batch,) = spec.examples(RNG(0)), jax.export.symbolic_shape("batch")
+    inputs, params = [jax.numpy.asarray(x) for x in inputs], spec.init(0)
+    types = [jax.ShapeDtypeStruct((batch, *x.shape[1:]), x.dtype) for x in inputs]
+    exported = jax.export.export(jax.jit(lambda *x: spec(*x, params=params)))(*types)
+    assert_close(exported.call(*inputs), spec(*inputs, params=params))

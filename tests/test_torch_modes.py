@@ -239,3 +239,15 @@ def test_export_with_any_batch_size():
     x, y = torch.randn(2000, 4), torch.randint(100, (2000,))
     program = torch.export.export(loss, (x[:5], y[:5]), dynamic_shapes=(({0: batch},) * 2,))
     assert_close(program.module()(x, y), loss(x, y))
+
+
+def test_gradcheck_on_ctc():
+    others = [torch.tensor(x) for x in ([[1, 1], [2, 3]], [6, 5], [2, 1])]
+    logits = torch.randn(6, 2, 9, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda x: dl.CTC()(x, *others), logits)
+
+
+def test_a_pure_spec_compiles_with_dynamic_sizes():
+    spec, x, y = dl.CrossEntropy(class_axis=1), torch.randn(2, 4, 5), torch.randint(4, (2, 5))
+    compiled = torch.compile(lambda *x: spec(*x), fullgraph=True, dynamic=True, backend="eager")
+    assert_close(compiled(x, y), spec(x, y))

@@ -50,7 +50,11 @@ def run(
 
     arrays = [job.as_numpy(leaves, index) for index in range(len(leaves))]
     with np.errstate(all="ignore"):  # formulas pass through infinities on purpose
-        return job.evaluate(arrays, Context(raises=True))
+        result = job.evaluate(arrays, Context(raises=True))
+    # `ops.where` may hand back one of its choices, and so an input.
+    unreduced = method == "_loss" and not spec.is_reduced()
+    shared = unreduced and any([np.may_share_memory(result, x) for x in arrays])
+    return result.copy() if shared else result
 
 
 def is_compiling() -> bool:

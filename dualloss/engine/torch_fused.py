@@ -26,7 +26,8 @@ class Plan:
         self.task = Task(job, needed, autocast_dtype(tensors[0]), tuning.current)
         self.trains = True in needed
         # Inference tensors cannot be saved for a replay.
-        self.may_fuse = not (self.trains and any([x.is_inference() for x in tensors]))
+        unsaveable = self.trains and any([x.is_inference() for x in tensors])
+        self.may_fuse = not unsaveable and tuning.fuse_mode() != "never"
         # Checkpointing must see the same tensors saved in both runs, and be able to drop them.
         self.hooked = self.trains and torch_internals.saved_tensors_are_hooked()
         self.one_pass = (
@@ -45,7 +46,7 @@ class Plan:
 
     def __call__(self, tensors: list[Tensor]) -> Any:
         if self.launch is None:
-            if not self.may_fuse or tuning.fuse_mode() == "never":
+            if not self.may_fuse:
                 return self.task.plain(tensors)
             self._look_for_kernel(tensors)
             if self.launch is None and not self.hooked:
@@ -109,7 +110,7 @@ class _Fused(torch.autograd.Function):
         gradients, notes = (kept, []) if plan.one_pass else ([], kept)
         ctx.save_for_backward(*tensors, *notes)
         ctx.plan, ctx.gradients = plan, gradients
-        ctx.second_kernel = launch is not None and not plan.one_pass
+        ctx.compiled = launch is not None
         return value.detach() if torch_internals.is_view(value) else value
 
     @staticmethod
@@ -120,9 +121,13 @@ class _Fused(torch.autograd.Function):
         if gradients and plain:
             return None, *_scaled(gradients, upstream)
         tensors = [*ctx.saved_tensors, upstream]
-        if ctx.second_kernel and plain and torch_internals.is_eager(upstream):
+        if not (ctx.compiled and plain and torch_internals.is_eager(upstream)):
+            return None, *ctx.plan.task.gradients(tensors)
+        if not ctx.plan.one_pass:
             return None, *ctx.plan.second_pass(tensors)
-        return None, *ctx.plan.task.gradients(tensors)
+        # The same kernel again: `gradcheck` wants a second backward to give the first one's bits.
+        with torch.autocast(upstream.device.type, enabled=False):
+            return None, *_scaled(ctx.plan.launch(tensors[:-1])[2:], upstream)
 
 
 def _scaled(gradients: list[Any], upstream: Tensor) -> list[Any]:

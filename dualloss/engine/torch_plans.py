@@ -63,6 +63,7 @@ def _modes(like: Tensor) -> Any:
         autocast_dtype(like),
         torch.get_num_threads(),
         tuning.current,
+        tuning.fuse_mode(),
     )
 
 

@@ -1,5 +1,6 @@
 """JAX."""
 
+import builtins
 from typing import Any
 
 import jax
@@ -36,7 +37,7 @@ from jax.numpy import (
 from jax.numpy import arccos as acos
 from jax.random import split
 
-from dualloss.ops.dispatch import Array, Shape
+from dualloss.ops.dispatch import Array, Shape, is_number
 from dualloss.ops.elementwise import log1p_series, logistic
 from dualloss.ops.jax_reductions import all, at_labels, exp_sum, largest, sum
 from dualloss.ops.jax_rules import with_slopes
@@ -139,8 +140,8 @@ def most_dense_logits() -> int:
     return 2**22 if jax.device_count() == 1 else 2**17
 
 
-def works_in_blocks() -> bool:
-    return True
+def works_in_blocks(like: Array) -> bool:
+    return builtins.all(map(is_number, like.shape))  # `jax.export` may leave a size open
 
 
 def argsort(x: Array) -> Array:

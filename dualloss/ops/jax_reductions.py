@@ -4,6 +4,7 @@ It writes a reduction's operand to memory first, which takes longer than most fo
 slices of the operand is elementwise work, which it does fuse, and leaves far less to write.
 """
 
+import builtins
 import functools
 import math
 from typing import Any
@@ -12,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from dualloss.ops.dispatch import Array, Axis
+from dualloss.ops.dispatch import Array, Axis, Shape, is_number
 from dualloss.ops.jax_linear import linear_primitive
 
 _SLICES = 8
@@ -21,10 +22,12 @@ _LEAST_ENTRIES = 2**16
 
 def _folded(x: Array, axis: Axis, combine: Any, neutral: Any) -> Array:
     """`x`, shorter along one of the axes to be reduced, with the same reduction."""
+    if not is_large_on_one_cpu(x.shape):
+        return x
     axes = range(x.ndim) if axis is None else (axis,) if isinstance(axis, int) else axis
     inner = [each for each in axes if math.prod(x.shape[each % x.ndim + 1 :]) >= 64]
     fitting = [each for each in axes if x.shape[each] >= 16 * _SLICES or each in inner]
-    if not fitting or x.size < _LEAST_ENTRIES or not on_one_cpu():
+    if not fitting:
         return x
     along = max(fitting, key=lambda each: (min(x.shape[each], 8 * _SLICES), -each)) % x.ndim
     size = x.shape[along]
@@ -37,8 +40,10 @@ def _folded(x: Array, axis: Axis, combine: Any, neutral: Any) -> Array:
     return functools.reduce(combine, slices)
 
 
-def on_one_cpu() -> bool:
-    """Slices and branches would make the shards of an array exchange data."""
+def is_large_on_one_cpu(shape: Shape) -> bool:
+    """Slices and branches need sizes that are not symbolic, and would make shards exchange data."""
+    if not builtins.all(map(is_number, shape)) or math.prod(shape) < _LEAST_ENTRIES:
+        return False
     unsharded = jax.device_count() == 1 or bool(jax.sharding.get_abstract_mesh().manual_axes)
     return unsharded and jax.default_backend() == "cpu"
 
@@ -49,7 +54,7 @@ def _kept_apart(x: Array) -> Array:
 
 
 def sum(x: Array, axis: Axis, keepdims: bool) -> Array:
-    if x.dtype != jnp.float32 or x.size < _LEAST_ENTRIES or not on_one_cpu():
+    if x.dtype != jnp.float32 or not is_large_on_one_cpu(x.shape):
         return jnp.sum(x, axis, keepdims=keepdims)
     return _sum(x, axis, keepdims)
 
@@ -107,7 +112,7 @@ def _at_labels_jvp(axis: int, primals: Any, tangents: Any) -> tuple[Array, Array
 
 def spread(x: Array, axis: int, size: int) -> Array:
     """`x`, to broadcast along `axis`, such that the sum in its gradient is one of ours."""
-    if x.size * size < _LEAST_ENTRIES or not on_one_cpu():
+    if not is_large_on_one_cpu((*x.shape, size)):
         return x
     return _spread.bind(x, axis=axis % x.ndim - x.ndim, size=size)
 

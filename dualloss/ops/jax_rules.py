@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from dualloss.ops.dispatch import Array
-from dualloss.ops.jax_reductions import on_one_cpu, spread
+from dualloss.ops.jax_reductions import is_large_on_one_cpu, spread
 from dualloss.ops.reductions import plain_softmax
 from dualloss.ops.vectors import Gram, are_moderate, inner_products, rescaled_gram
 
@@ -34,16 +34,15 @@ def _softmax_jvp(axis: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 def gram(vectors: list[Array]) -> Gram:
-    large = vectors[0].size >= 2**16
-    return _gram(vectors) if large and on_one_cpu() else rescaled_gram(vectors)
+    return _gram(vectors) if is_large_on_one_cpu(vectors[0].shape) else rescaled_gram(vectors)
 
 
 @jax.custom_jvp
 def _gram(vectors: list[Array]) -> Gram:
     products = inner_products(vectors)
-    plain = [jnp.ones_like(products[0])] * len(vectors), products
-    moderate = are_moderate(products[: len(vectors)])
-    return jax.lax.cond(moderate, lambda _: plain, rescaled_gram, vectors)  # type: ignore[no-any-return]
+    squares = products[: len(vectors)]
+    plain = [jnp.ones_like(square) for square in squares], products
+    return jax.lax.cond(are_moderate(squares), lambda _: plain, rescaled_gram, vectors)  # type: ignore[no-any-return]
 
 
 @_gram.defjvp

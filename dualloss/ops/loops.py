@@ -19,7 +19,7 @@ def map_blocks(
     backward pass, and must take every array that needs a gradient as an argument.
     """
     like = split[0]
-    if not backend_of(like).works_in_blocks():
+    if not backend_of(like).works_in_blocks(like):
         return function(*split, *shared)
     height = tuning.current.block_columns or 32 + _BLOCK_ENTRIES // (row_cost + 1)
     if like.shape[0] <= height * (1 if tuning.current.block_columns else _FEWEST_BLOCKS):

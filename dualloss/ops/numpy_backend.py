@@ -176,7 +176,7 @@ def to_numpy(x: Array) -> Array:
     return x
 
 
-def works_in_blocks() -> bool:
+def works_in_blocks(like: Array) -> bool:
     return False
 
 

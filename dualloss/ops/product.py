@@ -54,7 +54,7 @@ class Product(NamedTuple):
 
     def is_large(self) -> bool:
         """Whether working in blocks beats building the matrix."""
-        if not backend_of(self.rows).works_in_blocks():
+        if not backend_of(self.rows).works_in_blocks(self.rows):
             return False  # asked first: a look at the sizes would fix them in an exported program
         n_rows, n_columns = math.prod(self.rows.shape[:-1]), self.weight.shape[0]
         if tuning.current.block_columns is not None:

@@ -59,7 +59,9 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
     ctx.save_for_backward(*inputs[:4], output[1])
 
 
-def _gradients(ctx: Any, upstream: Tensor, _: None) -> tuple[Any, ...]:
+def _gradients(ctx: Any, upstream: Tensor | None, _: None) -> tuple[Any, ...]:
+    if upstream is None:
+        return (None,) * 6
     logits, *others, gradient = ctx.saved_tensors
     if torch_internals.is_plain_backward(upstream):
         return gradient * upstream[:, None], *[None] * 5

@@ -198,7 +198,7 @@ def most_dense_logits() -> int:
     return 2**17
 
 
-def works_in_blocks() -> bool:
+def works_in_blocks(like: Tensor) -> bool:
     return not torch_internals.needs_plain_formula()
 
 

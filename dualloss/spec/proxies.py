@@ -13,8 +13,8 @@ from dualloss.spec.headed import Headed
 class Members:
     """How much each example counts for each class, as [examples, classes]."""
 
-    def __init__(self, call: Call, weights: Array) -> None:
-        self._group, self._weights = call.group, weights
+    def __init__(self, call: Call, weights: Array, are_binary: bool) -> None:
+        self._group, self._weights, self._are_binary = call.group, weights, are_binary
 
     def exist(self) -> Array:
         """Whether each class has any."""
@@ -22,9 +22,11 @@ class Members:
 
     def log1p_sum_exp(self, x: Array) -> Array:
         """log(1 + Σ weight × exp(x)) for each class."""
-        shift, gaps = ops.shifted(ops.where(self._weights > 0, x, -math.inf), 0)
-        total = ops.sum(self._weights * ops.exp(gaps), 0)
-        shift, rest = self._group.logsumexp(shift[0], ops.log(ops.where(total == 0, 1.0, total)))
+        present = self._weights > 0
+        if not self._are_binary:
+            x = x + ops.log(ops.where(present, self._weights, 1.0))
+        own = ops.split_logsumexp(ops.where(present, x, -math.inf), 0)
+        shift, rest = self._group.logsumexp(*own)
         return ops.softplus(shift + rest)
 
 
@@ -47,4 +49,5 @@ class Proxies(Headed):
         weights = ops.broadcast_to(weights, targets.shape)[..., None]
         t, cos = targets.per_class(call, -1), source.matrix()
         flat = [x.reshape(-1, cos.shape[-1]) for x in (cos, weights * t, weights * (1 - t))]
-        return self.formula(flat[0], Members(call, flat[1]), Members(call, flat[2]))
+        binary = targets.axis is None and call.sample_weight is None
+        return self.formula(flat[0], *[Members(call, x, binary) for x in flat[1:]])

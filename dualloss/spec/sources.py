@@ -160,7 +160,8 @@ class Blend(Source):
         tops, rest = [
             ops.computed_once(ops.sum(keep(part, odds), self.axis)) for part in (is_top, ~is_top)
         ]
-        return (ops.sum(shift, self.axis) - self.target() * scale) + ops.log1p(rest + (tops - 1))
+        ties = ops.where(tops == 0, 0.0, tops - 1)  # nothing but −∞ has no top
+        return (ops.sum(shift, self.axis) - self.target() * scale) + ops.log1p(rest + ties)
 
 
 class EveryClass(Source):

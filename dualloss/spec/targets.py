@@ -91,7 +91,11 @@ class Targets:
             expected += f" ({self.n_classes})" if call.context.raises else ""
         if ops.is_floating(labels):
             valid = valid & (ops.floor(labels) == labels)
-        call.require(valid, labels, "targets", f"{expected}, or ignore_index ({ignore_index})")
+        # `torch.compile` may hold these numbers as symbols, which it cannot format.
+        expected += (
+            f", or ignore_index ({ignore_index})" if call.context.raises else ", or ignore_index"
+        )
+        call.require(valid, labels, "targets", expected)
         # A gather with a bad index wraps, clamps or aborts the process.
         self.labels = ops.cast(ops.where(valid, labels, 0), "int32")
         if self.counted is not None:

@@ -92,7 +92,7 @@ def _places(
         if devices is None or device in devices
     ]
     if not places:
-        raise ModuleNotFoundError("the check needs a framework: `pip install torch` or `jax flax`")
+        raise ModuleNotFoundError('the check needs a framework: `pip install "dualloss[all]"`')
     return places
 
 
