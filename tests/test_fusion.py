@@ -277,7 +277,7 @@ def test_the_environment_switches_a_compiled_loss_back(compiled, monkeypatch):
     x, names = torch.ones(2, requires_grad=True), []
     for mode in ("always", "never"):
         monkeypatch.setenv("DUALLOSS_FUSE", mode)
-        names.append(dl.MSE()(x, torch.zeros(2)).grad_fn.name())
+        names.append(type(dl.MSE()(x, torch.zeros(2)).grad_fn).__name__)
     assert ["Fused" in name for name in names] == [True, False]
 
 

@@ -155,7 +155,7 @@ class Blend(Source):
     def above_target(self, scale: Array) -> Array:
         """The log-sum-exp of `scale` times the logits, less as much of the target."""
         shift, gaps = self._shifted if ops.is_number(scale) and scale == 1 else self.shifted(scale)
-        odds, is_top = ops.exp(gaps), gaps == 0
+        odds, is_top = ops.exp(gaps), ops.stop_gradient(gaps) == 0
         # Summed apart: beside the top's 1, small odds would round away.
         tops, rest = [
             ops.computed_once(ops.sum(keep(part, odds), self.axis)) for part in (is_top, ~is_top)
