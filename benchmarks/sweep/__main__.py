@@ -2,9 +2,12 @@
 
 import argparse
 import fnmatch
+import itertools
 import json
 import os
 import statistics
+import sys
+import traceback
 from pathlib import Path
 
 os.environ.setdefault("DUALLOSS_FUSE", "always")  # where a running loop ends up, without the wait
@@ -39,6 +42,14 @@ def measure(ours, theirs, rounds):
     return {"ours": np.median(ours), "peer": np.median(theirs), "ratio": np.median(ours / theirs)}
 
 
+def report(case, path):
+    times = f"{case['ours'] * 1e3:9.3f} ms against {case['peer'] * 1e3:9.3f}: {case['ratio']:5.2f}"
+    print(f"{case['loss']:18} {case['size']:6} {case['interface']:14} {times}", flush=True)
+    if path is not None:
+        with path.open("a") as file:
+            print(json.dumps(case), file=file)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("losses", nargs="*", help="unset, all")
@@ -49,24 +60,20 @@ def main():
     options = parser.parse_args()
     keep_freed_memory()
     chosen = [x for x in INTERFACES if any(fnmatch.fnmatch(x, each) for each in options.interfaces)]
-    for name in options.losses or names():
-        for size in options.sizes:
-            given = problem(name, size)
-            for interface in chosen:
+    failures = 0
+    for name, size in itertools.product(options.losses or names(), options.sizes):
+        given = problem(name, size)
+        for interface in chosen:
+            case = {"loss": name, "size": size, "interface": interface}
+            try:
                 steps = INTERFACES[interface](given)
-                if steps is None:
-                    continue
-                case = {"loss": name, "size": size, "interface": interface}
-                case |= measure(*steps, options.rounds)
-                print(
-                    f"{name:18} {size:6} {interface:14} {case['ours'] * 1e3:9.3f} ms against "
-                    f"{case['peer'] * 1e3:9.3f}: {case['ratio']:5.2f}",
-                    flush=True,
-                )
-                if options.json:
-                    with options.json.open("a") as file:
-                        print(json.dumps(case), file=file)
+                if steps is not None:
+                    report(case | measure(*steps, options.rounds), options.json)
+            except Exception:  # an hour's run should not end at its first fault
+                failures += 1
+                print(f"FAILED {case}\n{traceback.format_exc()}", file=sys.stderr)
         jax.clear_caches()
+    sys.exit(1 if failures else 0)
 
 
 main()

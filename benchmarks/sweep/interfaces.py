@@ -134,7 +134,7 @@ def nnx_module(problem):
 
     @nnx.jit
     def train(module, x, *rest):
-        value, grads = nnx.value_and_grad(lambda x, m: m(x, *rest), (0, 1))(x, module)
+        value, grads = nnx.value_and_grad(lambda x, m: m(x, *rest), argnums=(0, 1))(x, module)
         return value, *jax.tree.leaves(grads)
 
     modules = ours, NnxPeer(peer(problem, JAX), params)

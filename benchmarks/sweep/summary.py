@@ -19,7 +19,9 @@ def cells(cases, target):
 
 def main():
     by_interface = {}
-    for case in map(json.loads, fileinput.input()):
+    with fileinput.input() as lines:
+        cases = [json.loads(line) for line in lines]
+    for case in cases:
         sizes = by_interface.setdefault(case["interface"], {size: {} for size in TARGETS})
         sizes[case["size"]][case["loss"]] = case  # a later line replaces an earlier one
     titles = [f"{size}: median | within {target:g} | worst" for size, target in TARGETS.items()]
