@@ -1,6 +1,8 @@
 """Each private name of torch's that we use still means what we take it for."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -100,4 +102,18 @@ def test_no_other_file_uses_private_names():
     private = re.compile(r"\b(torch|jax|flax|triton|safetensors)(\.\w+)*\._[a-zA-Z]")
     files = Path(dualloss.__file__).parent.rglob("*.py")
     users = {path.name for path in files if private.search(path.read_text("utf-8"))}
-    assert users == {"torch_internals.py", "torch_kernel.py"}
+    assert users == {"torch_internals.py", "torch_kernel.py", "torch_repair.py"}
+
+
+def test_the_users_own_compile_is_repaired():
+    """In a process that has compiled nothing of ours, and with no kernel from an earlier run."""
+    script = """
+import torch, torch._inductor.config, dualloss
+torch._inductor.config.fx_graph_cache = False
+torch.manual_seed(0)
+x, y = torch.randn(43, 13, requires_grad=True), torch.randint(13, (43,))
+spec = dualloss.EarthMover()
+compiled = torch.compile(lambda x: spec(x, y), fullgraph=True)
+torch.testing.assert_close(*(torch.autograd.grad(loss, x) for loss in (compiled(x), spec(x, y))))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -13,6 +13,8 @@ from dualloss.ops.dispatch import is_number
 
 
 def run(job: Job, leaves: list[Any], device: torch.device) -> Any:
+    if torch.compiler.is_compiling() and device.type == "cpu":
+        import dualloss.ops.torch_repair as torch_repair  # noqa: F401
     tensors = [
         leaf if isinstance(leaf, Tensor) else _as_tensor(job, leaves, index, device)
         for index, leaf in enumerate(leaves)

@@ -1,4 +1,4 @@
-"""What torch has no public name for. Only `torch_kernel` also uses its private ones."""
+"""What torch has no public name for. Its compiler's are in `torch_kernel` and `torch_repair`."""
 
 from collections.abc import Callable
 from typing import Any

@@ -110,6 +110,8 @@ def _generate_code(graph: Any, inputs: list[Any], parallel: bool) -> Any:
     from torch._functorch import config
     from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 
+    import dualloss.ops.torch_repair  # noqa: F401
+
     bare: list[Any] = []
 
     def compile_inner(functional: Any, examples: Any, **options: Any) -> Any:
