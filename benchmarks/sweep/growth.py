@@ -26,7 +26,7 @@ def tenfold(name, interface):
         given = problem(name, "large", stretch)
         ours, theirs = INTERFACES[interface](given)
         work = len(given.inputs[0]) ** (1 + in_pairs)
-        times = median_seconds(ours, 3), median_seconds(theirs, 3)
+        times = median_seconds(ours, 2), median_seconds(theirs, 2)
         figures.append(np.array([*times, max(2**20, host_peak_bytes(ours))]) / work)
     return 10 * figures[1] / figures[0]
 

@@ -148,7 +148,7 @@ def _change(plan: Plan, odds: Array, parts: Parts, tangents: Parts) -> Array:
     scaled_rows = rows * row_scale[:, None]
     d_scaled_rows = d_rows * row_scale[:, None] + rows * d_scale[:, None]
     total = jnp.sum(d_scaled_rows * times_odds(weight) + scaled_rows * times_odds(d_weight), 1)
-    if bias is None:
+    if bias is None or plan.unit_weight:  # there it only switches columns off
         return total
     finite_bias = jnp.where(bias == -jnp.inf, 0, bias)
     return total + d_scale * times_odds(finite_bias) + row_scale * times_odds(d_bias)

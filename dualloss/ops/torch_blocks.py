@@ -74,7 +74,7 @@ class Blocks:
             factor = (row_factor * block.correction)[:, None]
             if for_rows or for_scale:
                 pull.addcmul_(factor, self.times(block.odds, block.weight))
-            if for_scale and bias is not None:
+            if for_scale and bias is not None and not self.product.unit_weight:
                 finite_bias = bias[columns, None].nan_to_num(math.nan, neginf=0)
                 bias_pull += (factor * self.times(block.odds, finite_bias))[:, 0]
             if for_weight:

@@ -174,7 +174,8 @@ class Tuples(Spec):
         inputs = [call.floating(x) for x in call.inputs]
         embeddings = inputs if self.target_domain is None else inputs[:-1]
         call.require_same_shape(tuple(embeddings))
-        kept = [call.without_uncounted(x, 0.5) for x in embeddings]
+        # Unequal stand-ins: a distance of 0 would send every length down the slower, rescaled path.
+        kept = [call.without_uncounted(x, 0.5 + index) for index, x in enumerate(embeddings)]
         if self.target_domain is None:
             return kept
         shape = tuple(kept[0].shape[:-1])
