@@ -42,3 +42,12 @@ def fold(step: Callable[..., Array], start: Array, sequences: Sequence[Array]) -
     for entries in zip(*[list(sequence) for sequence in sequences], strict=True):
         start = step(start, *entries)
     return start
+
+
+def recomputed(function: Callable[..., Array], *arrays: Array) -> Array:
+    """`function(*arrays)`, which is so cheap that `torch.compile` should not store its parts."""
+    if framework_of(arrays[0]) != "torch":
+        return function(*arrays)
+    import dualloss.ops.torch_inductor as torch_inductor
+
+    return torch_inductor.recomputed(function, *arrays)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from dualloss.ops import torch_cpu, torch_internals
 from dualloss.ops.dispatch import is_number
@@ -89,3 +90,10 @@ def argsort(x: Tensor) -> Any:
     if x.is_cpu and x.dtype == torch.float32 and _is_reverse_mode(x):
         return torch_cpu.argsort(x)
     return x.sort(dim=-1, stable=True).indices
+
+
+def recomputed(function: Any, *tensors: Tensor) -> Any:
+    # Inductor would keep each comparison for the backward pass, and it stores booleans slowly.
+    if torch.compiler.is_dynamo_compiling() and tensors[0].is_cpu and _is_reverse_mode(tensors[0]):
+        return checkpoint(function, *tensors, use_reentrant=False)
+    return function(*tensors)

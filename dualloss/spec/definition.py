@@ -106,7 +106,7 @@ class Definition(Record):
     def evaluate(self, call: Call) -> Array:
         """The reduced loss. A family overrides this."""
         inputs = self.read_inputs(call)
-        values = self.formula(*inputs)
+        values = self._values(inputs)
         shape, shapes = tuple(values.shape), [tuple(x.shape) for x in inputs]
         for name, x in zip(call.names, inputs, strict=True):
             if x.ndim > 0 and (*x.shape, 1) in shapes:
@@ -131,6 +131,9 @@ class Definition(Record):
     def takes_containers(self) -> bool:
         """Whether an input may be a list or a dict of arrays."""
         return False
+
+    def _values(self, inputs: list[Array]) -> Array:
+        return self.formula(*inputs)
 
     def _example_shape(self, targets: Array) -> Shape:
         return tuple(targets.shape[: targets.ndim - self.feature_axes])

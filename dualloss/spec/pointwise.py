@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from dualloss import ops
 from dualloss.ops import Array
+from dualloss.ops.loops import recomputed
 from dualloss.spec.base import Spec
 from dualloss.spec.call import Call
 from dualloss.spec.fields import Domain
@@ -48,6 +49,9 @@ class Pointwise(Spec):
             if domain is not None:
                 call.require_within(domain, kept[-1], name)
         return kept
+
+    def _values(self, inputs: list[Array]) -> Array:
+        return recomputed(self.formula, *inputs)
 
     def _stretched(self, name: str, x: Array, shape: tuple[int, ...]) -> Array:
         if name not in self.shared_inputs or x.ndim not in (0, len(shape)):
