@@ -10,7 +10,7 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 import jax
 import numpy as np
 
-from benchmarks.harness import host_peak_bytes, keep_freed_memory, median_seconds
+from benchmarks.harness import host_peak_bytes, keep_freed_memory, seconds
 from benchmarks.sweep.interfaces import INTERFACES
 from benchmarks.sweep.problems import names, problem
 from dualloss import tuning
@@ -26,7 +26,8 @@ def tenfold(name, interface):
         given = problem(name, "large", stretch)
         ours, theirs = INTERFACES[interface](given)
         work = len(given.inputs[0]) ** (1 + in_pairs)
-        times = median_seconds(ours, 2), median_seconds(theirs, 2)
+        # The least: the first calls at a new size pay for growing the heap.
+        times = [min(seconds(step) for _ in range(5)) for step in (ours, theirs)]
         figures.append(np.array([*times, max(2**20, host_peak_bytes(ours))]) / work)
     return 10 * figures[1] / figures[0]
 
