@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := -m pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
+REPORT ?= out/gpu.md
+# The newest JAX needs a newer Python than the oldest that we support.
+NEWEST_PYTHON ?= $(or $(lastword $(wildcard $(shell pyenv root 2>/dev/null)/versions/3.1[2-9].*)),>=3.12)
 
-.PHONY: setup demo test test-full lint benchmark
+.PHONY: setup demo test test-no-device test-newest test-full gpu lint benchmark
 
 setup: .venv/ready
 
@@ -16,10 +20,26 @@ demo: setup
 	$(BIN)/python examples/digits.py
 
 test: setup
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
+	$(BIN)/python $(PYTEST) -m 'not no_device'
+
+test-no-device: setup
+	$(BIN)/python $(PYTEST) -m no_device
 
 test-full: setup
-	XLA_FLAGS= $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal --full
+	XLA_FLAGS= $(BIN)/python $(PYTEST) --full
+
+# The demo and the tests that lean on the frameworks' internals, on the newest releases that install.
+test-newest: setup
+	$(BIN)/uv venv --quiet --allow-existing --python '$(NEWEST_PYTHON)' .venv/newest
+	$(BIN)/uv pip install --quiet --system-certs --python .venv/newest --upgrade --editable '.[all]' \
+		hypothesis optax pytest pytest-xdist scikit-learn
+	.venv/newest/bin/python -W 'error:WeightedSum cannot be compiled' -W 'error:dualloss cannot' examples/digits.py
+	.venv/newest/bin/python $(PYTEST) $(addprefix tests/test_,$(addsuffix .py, \
+		torch_internals fallbacks generated_code modules settings inputs half_precision))
+
+# It uses the Python at hand, which must have CUDA builds of torch and JAX.
+gpu:
+	$(PYTHON) -m benchmarks.gpu_report $(REPORT)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -3,6 +3,8 @@
 import argparse
 import json
 import os
+import sys
+import traceback
 from pathlib import Path
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch shares the GPU
@@ -30,20 +32,23 @@ def main():
         parser.error(f"{name} is not one of the works for the {device}: {', '.join(available)}")
 
     print(report.machine(device), report.HEADER, sep="\n\n", flush=True)
-    results = []
+    results, failures = [], []
     for name in options.names or available:
         torch.manual_seed(0)
         try:
-            job = WORKS[name](device)
+            results.append(measure(WORKS[name](device), options.rounds))
+            print(report.row(results[-1]), flush=True)
         except ModuleNotFoundError as error:
             print(f"| {name}: skipped, as its peer needs {error.name} |", flush=True)
-            continue
-        results.append(measure(job, options.rounds))
-        print(report.row(results[-1]), flush=True)
+        except Exception as error:  # time on a GPU is too dear to stop at the first fault
+            traceback.print_exc()
+            failures.append(name)
+            print(f"| {name}: FAILED, {error!r:.200} |", flush=True)
     if options.json:
         options.json.write_text(json.dumps(results, indent=1))
     if options.plot:
         report.plot(results, report.machine(device), options.plot)
+    sys.exit(bool(failures))
 
 
 main()

@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import gc
+import importlib
 import re
 import statistics
 import time
@@ -20,7 +21,7 @@ class Work:
     name: str
     peer_name: str
     steps: dict[str, Step]
-    """By column: "ours", "peer", and optionally "compiled" and "user"."""
+    """By column: "ours", and any of "peer", "compiled" and "user"."""
     floor: Callable[[], float]
     """Measures the least seconds that the hardware allows."""
     peak_bytes: Callable[[Step], int]
@@ -42,6 +43,14 @@ def work(name: str, *devices: str):
     return register
 
 
+def peer_module(name: str):
+    """A peer's module, or None if it is not installed."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError:
+        return None
+
+
 def keep_freed_memory() -> None:
     """Stop glibc from handing memory back, so that no call pays for page faults by chance."""
     trim_threshold, mmap_max, arena_max = -1, -4, -8
@@ -61,6 +70,7 @@ def median_seconds(step: Callable, rounds: int = 7) -> float:
 
 
 def measure(job: Work, rounds: int) -> dict:
+    job.steps = {column: step for column, step in job.steps.items() if step}
     first_call, slowest_call, repeats = {}, {}, {}
     for column, step in job.steps.items():
         # A running loop: long enough for every contender to have compiled whatever it will.
@@ -90,7 +100,10 @@ def measure(job: Work, rounds: int) -> dict:
 
 
 def _check_agreement(job: Work) -> None:
-    expected = [job.to_numpy(x) for x in job.steps["peer"]()]
+    expected = [
+        job.to_numpy(x)
+        for x in job.steps.get("peer", job.steps.get("compiled", job.steps["ours"]))()
+    ]
     for column, step in job.steps.items():
         for index, (actual, wanted) in enumerate(zip(step(), expected, strict=True)):
             error = np.linalg.norm(job.to_numpy(actual) - wanted) / np.linalg.norm(wanted)

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 import dualloss
-from benchmarks.harness import Work, median_seconds, work
+from benchmarks.harness import Work, median_seconds, peer_module, work
 
 
 def step(loss, *arguments, leaves=1):
@@ -92,14 +92,13 @@ work("jax-arcface-4096", "gpu")(functools.partial(arcface, 4096, 512, 360_232))
 
 @work("jax-ssim", "cpu", "gpu")
 def ssim(device):
-    import dm_pix
-
+    dm_pix = peer_module("dm_pix")
     size = (1080, 1920) if device == "gpu" else (512, 512)
     y = jax.nn.sigmoid(normal(4, *size, 3))
     x = y + 0.1 * normal(4, *size, 3)[::-1]
     steps = {
         "ours": step(dualloss.SSIM(), x, y),
-        "peer": step(lambda x, y: 1 - dm_pix.ssim(x, y).mean(), x, y),
+        "peer": dm_pix and step(lambda x, y: 1 - dm_pix.ssim(x, y).mean(), x, y),
     }
     name = "SSIM, 4 × {} × {} × 3".format(*size)
     return jax_work(name, "dm-pix", steps, lambda: bandwidth_floor(x, y), 1e-2)

@@ -27,12 +27,13 @@ def row(result):
         return "–" if value is None else f"{float(f'{value * factor:.3g}'):g}"
 
     times = [result["seconds"].get(key) for key in ("peer", "compiled", "floor", "ours", "user")]
+    peaks = [result["peak_bytes"].get(column) for column in ("peer", "ours")]
     cells = [
         result["work"],
         result["peer"],
         *(figure(time, 1e3) for time in times),
         *(figure(result["ratio"].get(column)) for column in ("peer", "compiled")),
-        " / ".join(f"{result['peak_bytes'][column] / 1e6:.0f}" for column in ("peer", "ours")),
+        " / ".join("–" if peak is None else f"{peak / 1e6:.0f}" for peak in peaks),
         f"{result['first_call']['ours']:.2f} / {result['slowest_call']['ours']:.1f}",
     ]
     return "| " + " | ".join(cells) + " |"
@@ -41,6 +42,7 @@ def row(result):
 def plot(results, title, path):
     from matplotlib.figure import Figure
 
+    results = [result for result in results if "peer" in result["ratio"]]
     figure = Figure(figsize=(9, 1.2 + 0.36 * len(results)), layout="constrained")
     axes = figure.subplots()
     labels = [f"{result['work']} ({result['peer']})" for result in results]

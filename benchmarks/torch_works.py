@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import dualloss
-from benchmarks.harness import work
+from benchmarks.harness import peer_module, work
 from benchmarks.torch_harness import bandwidth_floor, head_floor, place, step, torch_work
 from dualloss import ops
 
@@ -40,13 +40,11 @@ def focal(device):
     x = torch.randn(rows, 1, 4096, device=place(device), requires_grad=True)
     t = (torch.rand_like(x) < 0.1).float()
     if device == "gpu":
-        from torchvision.ops import sigmoid_focal_loss
-
-        peer_name, peer = "torchvision", functools.partial(sigmoid_focal_loss, reduction="mean")
+        peer_name, module = "torchvision", peer_module("torchvision.ops")
+        peer = module and functools.partial(module.sigmoid_focal_loss, reduction="mean")
     else:
-        from monai.losses import FocalLoss
-
-        peer_name, peer = "MONAI", FocalLoss(alpha=0.25)
+        peer_name, module = "MONAI", peer_module("monai.losses")
+        peer = module and module.FocalLoss(alpha=0.25)
 
     @torch.compile
     def compiled(x, t):
@@ -60,7 +58,7 @@ def focal(device):
         "peer": peer,
         "compiled": compiled,
     }
-    steps = {column: step(functools.partial(loss, x, t), x) for column, loss in losses.items()}
+    steps = {column: f and step(functools.partial(f, x, t), x) for column, f in losses.items()}
     name = f"SigmoidFocal, {x.numel() >> 20}M elements"
     return torch_work(name, peer_name, steps, lambda: bandwidth_floor([x, t], [x]), device)
 
@@ -99,21 +97,22 @@ def _compiled_margin(spec):
 
 
 def margin(cls, batch, dim, classes, device):
-    from pytorch_metric_learning import losses
-
     spec, half = cls(embedding_dim=dim, n_classes=classes), device == "gpu"
     ours, x, y = _head_inputs(spec, batch, device)
-    if cls is dualloss.ArcFace:
-        peer = losses.ArcFaceLoss(classes, dim, margin=math.degrees(spec.margin), scale=spec.scale)
-    else:
-        peer = losses.CosFaceLoss(classes, dim, margin=spec.margin, scale=spec.scale)
-    peer.W.data = ours.weight.detach().T.contiguous()
     compiled = _compiled_margin(spec)
     steps = {
         "ours": step(lambda: ours(x, y), x, ours.weight, autocast=half),
-        "peer": _transposed(step(lambda: peer(x, y), x, peer.W, autocast=half)),
         "compiled": step(lambda: compiled(x, ours.weight, y), x, ours.weight, autocast=half),
     }
+    if losses := peer_module("pytorch_metric_learning.losses"):
+        if cls is dualloss.ArcFace:
+            peer = losses.ArcFaceLoss(
+                classes, dim, margin=math.degrees(spec.margin), scale=spec.scale
+            )
+        else:
+            peer = losses.CosFaceLoss(classes, dim, margin=spec.margin, scale=spec.scale)
+        peer.W.data = ours.weight.detach().T.contiguous()
+        steps["peer"] = _transposed(step(lambda: peer(x, y), x, peer.W, autocast=half))
     if cls is dualloss.AMSoftmax:
         mine = dualloss.torch.Loss(MyCosFace(embedding_dim=dim, n_classes=classes))
         mine.weight = ours.weight
@@ -158,13 +157,12 @@ def linear_cross_entropy(batch, dim, classes, device):
 
     peer_name, peer, compiled = "torch.nn", plain, torch.compile(plain, dynamic=False)
     if device == "gpu":
-        from liger_kernel.transformers import LigerFusedLinearCrossEntropyLoss
-
-        peer_name, peer = "Liger", LigerFusedLinearCrossEntropyLoss()
+        peer_name, liger = "Liger", peer_module("liger_kernel.transformers")
+        peer = liger and liger.LigerFusedLinearCrossEntropyLoss()
         ours, x = ours.bfloat16(), x.detach().bfloat16().requires_grad_()
     steps = {
         "ours": step(lambda: ours(x, y), x, ours.weight),
-        "peer": step(lambda: peer(ours.weight, x, y), x, ours.weight),
+        "peer": peer and step(lambda: peer(ours.weight, x, y), x, ours.weight),
         "compiled": step(lambda: compiled(ours.weight, x, y), x, ours.weight),
     }
     floor = functools.partial(head_floor, x, ours.weight, x.dtype)
@@ -179,13 +177,14 @@ work("torch-linear-4096", "gpu")(functools.partial(linear_cross_entropy, 8192, 4
 
 @work("torch-dice-ce", "cpu", "gpu")
 def dice_cross_entropy(device):
-    from monai.losses import DiceCELoss
-
     side = 128 if device == "gpu" else 64
     x = torch.randn(2, 14, side, side, side, device=place(device), requires_grad=True)
     y = torch.randint(14, (2, side, side, side), device=place(device))
     ours = dualloss.Dice(activation="softmax") + dualloss.CrossEntropy()
-    peer = DiceCELoss(to_onehot_y=True, softmax=True, batch=True, smooth_nr=1e-6, smooth_dr=1e-6)
+    monai = peer_module("monai.losses")
+    peer = monai and monai.DiceCELoss(
+        to_onehot_y=True, softmax=True, batch=True, smooth_nr=1e-6, smooth_dr=1e-6
+    )
 
     @torch.compile
     def compiled(x, y):
@@ -197,7 +196,7 @@ def dice_cross_entropy(device):
 
     steps = {
         "ours": step(lambda: ours(x, y), x),
-        "peer": step(lambda: peer(x, y[:, None]), x),
+        "peer": peer and step(lambda: peer(x, y[:, None]), x),
         "compiled": step(lambda: compiled(x, y), x),
     }
     name = f"Dice + CrossEntropy, 2 × 14 × {side}³"
@@ -205,15 +204,14 @@ def dice_cross_entropy(device):
 
 
 def image_pair(device):
-    size = (1080, 1920) if device == "gpu" else (512, 512)
+    size = (1088, 1920) if device == "gpu" else (512, 512)  # MSSSIM's peer differs on odd sides
     y = torch.rand(4, 3, *size, device=place(device))
     return (y + 0.1 * torch.randn_like(y)).requires_grad_(), y, "4 × 3 × {} × {}".format(*size)
 
 
 @work("torch-ssim", "cpu", "gpu")
 def ssim(device):
-    import pytorch_msssim
-
+    module = peer_module("pytorch_msssim")
     x, y, size = image_pair(device)
     taps = torch.tensor(ops.gaussian_taps(11, 1.5), device=place(device)).expand(3, 1, 11)
 
@@ -227,10 +225,10 @@ def ssim(device):
         structure = (2 * (blur(x * y) - product) + 9e-4) / (blur(x**2 + y**2) - energy + 9e-4)
         return 1 - ((2 * product + 1e-4) / (energy + 1e-4) * structure).mean()
 
-    ours, peer = dualloss.SSIM(), pytorch_msssim.SSIM(data_range=1)
+    ours, peer = dualloss.SSIM(), module and module.SSIM(data_range=1)
     steps = {
         "ours": step(lambda: ours(x, y), x),
-        "peer": step(lambda: 1 - peer(x, y), x),
+        "peer": peer and step(lambda: 1 - peer(x, y), x),
         "compiled": step(lambda: compiled(x, y), x),
     }
     floor = functools.partial(bandwidth_floor, [x, y], [x])
@@ -239,23 +237,21 @@ def ssim(device):
 
 @work("torch-msssim", "cpu", "gpu")
 def msssim(device):
-    import pytorch_msssim
-
+    module = peer_module("pytorch_msssim")
     x, y, size = image_pair(device)
-    ours, peer = dualloss.MSSSIM(), pytorch_msssim.MS_SSIM(data_range=1)
-    steps = {"ours": step(lambda: ours(x, y), x), "peer": step(lambda: 1 - peer(x, y), x)}
+    ours, peer = dualloss.MSSSIM(), module and module.MS_SSIM(data_range=1)
+    steps = {"ours": step(lambda: ours(x, y), x), "peer": peer and step(lambda: 1 - peer(x, y), x)}
     floor = functools.partial(bandwidth_floor, [x, y], [x])
     return torch_work(f"MSSSIM, {size}", "pytorch-msssim", steps, floor, device, 1e-2)
 
 
 @work("torch-supcon", "cpu", "gpu")
 def supcon(device):
-    from pytorch_metric_learning.losses import SupConLoss
-
+    module = peer_module("pytorch_metric_learning.losses")
     x = torch.randn(4096, 128, device=place(device), requires_grad=True)
     y = torch.randint(100, (4096,), device=place(device))
-    ours, peer = dualloss.SupCon(), SupConLoss()
-    steps = {"ours": step(lambda: ours(x, y), x), "peer": step(lambda: peer(x, y), x)}
+    ours, peer = dualloss.SupCon(), module and module.SupConLoss()
+    steps = {"ours": step(lambda: ours(x, y), x), "peer": peer and step(lambda: peer(x, y), x)}
     floor = functools.partial(head_floor, x, x, x.dtype)
     return torch_work("SupCon, 4096 × 128", "PML", steps, floor, device)
 

@@ -37,7 +37,7 @@ class Loss(Lowered, linen.Module):
             first = self.spec.init_state()[name]
             setattr(self, name, self.variable("batch_stats", name, jnp.asarray, first))
         for name, child in self.spec.children().items():
-            setattr(self, name, Loss(child, self.param_dtype))
+            setattr(self, name, Loss(child, self.param_dtype, self.use_running_average))
 
     def __call__(self, *inputs: Any, **options: Any) -> jax.Array:
         return self._evaluate(inputs, options)  # type: ignore[no-any-return]

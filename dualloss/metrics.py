@@ -1,4 +1,7 @@
-"""Detection metrics for scores on which higher means more bonafide."""
+"""Detection metrics for scores on which higher means more bonafide.
+
+`bonafide_label` says which label is bonafide; every other is a spoof. Pass the spec's own.
+"""
 
 from typing import Any, NamedTuple
 
@@ -77,6 +80,8 @@ def min_dcf(
 def _vector(name: str, values: Any) -> Array:
     if hasattr(values, "shape") and ops.dtype_name(values) == "bfloat16":
         values = ops.cast(values, "float32")
+    if np.ma.is_masked(values):
+        raise TypeError(f"{name} is a masked array; pass only the entries that count")
     values = np.asarray(backend_of(values).to_numpy(values))
     if values.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be numbers, got {values.ravel()[:2].tolist()}")

@@ -39,7 +39,7 @@ class Loss(Lowered, nnx.Module):
         for name in spec.state_layout:
             setattr(self, name, nnx.BatchStat(jnp.asarray(spec.init_state()[name])))
         for name, child in spec.children().items():
-            setattr(self, name, Loss(child, rngs=rngs, param_dtype=param_dtype))
+            setattr(self, name, Loss(child, rngs=rngs, param_dtype=param_dtype)._as_term())
 
     @staticmethod
     def from_checkpoint(path: Any, *, param_dtype: Any = jnp.float32) -> "Loss":

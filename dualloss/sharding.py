@@ -1,5 +1,6 @@
 """Splits a head's parameters by class over the devices of a mesh."""
 
+import math
 from typing import Any
 
 from dualloss.engine import tree
@@ -8,12 +9,12 @@ from dualloss.spec import Spec
 from dualloss.spec.lowered import Lowered
 
 
-def shard_classes(loss: Any, mesh: Any, axis: str | None = None, *, params: Any = None) -> Any:
+def shard_classes(loss: Any, mesh: Any, axis: Any = None, *, params: Any = None) -> Any:
     """Split each head's weight and bias by class over one axis of `mesh`.
 
     Given a torch or NNX module, this replaces its parameters, so call it before you make the
     optimizer. Given a spec and its `params`, it returns them as JAX arrays. `axis` may be left out
-    if the mesh has only one.
+    if the mesh has only one. In JAX it may be a tuple of axes.
 
     JAX splits only evenly, so there the classes are padded with rows that the loss ignores and
     that `save_checkpoint` drops.
@@ -38,9 +39,11 @@ def on_jax_mesh(x: Array, mesh: Any, axis: Any) -> Array:
     import jax
     import numpy as np
 
-    if (axis is None and len(mesh.axis_names) > 1) or axis not in (None, *mesh.axis_names):
+    names = mesh.axis_names if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    if (axis is None and len(names) > 1) or not set(names) <= set(mesh.axis_names):
         raise ValueError(f"axis must be one of the mesh's {mesh.axis_names}, got {axis!r}")
-    axis = axis or mesh.axis_names[0]
-    padding = [(0, -len(x) % mesh.shape[axis])] + [(0, 0)] * (x.ndim - 1)
-    layout = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(axis))
-    return jax.device_put(np.pad(x, padding), layout)
+    padding = [(0, -len(x) % math.prod(mesh.shape[name] for name in names))]
+    # On the host, so that no one device has to hold a padded copy.
+    pad: Any = jax.numpy.pad if isinstance(x, jax.core.Tracer) else np.pad
+    layout = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(axis or names[0]))
+    return jax.device_put(pad(x, padding + [(0, 0)] * (x.ndim - 1)), layout)

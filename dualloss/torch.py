@@ -1,6 +1,5 @@
 """A spec as a `torch.nn.Module`."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
 from dualloss.checkpoint import load_checkpoint
@@ -37,7 +36,7 @@ class Loss(Lowered, torch.nn.Module):
             self.register_buffer(name, torch.empty((), device=device, dtype=kind))
         self._reset_own()
         for name, child in spec.children().items():
-            self.add_module(name, Loss(child, device=device, dtype=dtype))
+            self.add_module(name, Loss(child, device=device, dtype=dtype)._as_term())
 
     @staticmethod
     def from_checkpoint(path: Any, *, device: Any = None, dtype: Any = None) -> "Loss":
@@ -85,15 +84,8 @@ class Loss(Lowered, torch.nn.Module):
         stored = self._stored(name)
         if stored.is_meta and not getattr(value, "is_meta", False):
             raise ValueError(f"{name} is on the meta device and holds nothing; call to_empty first")
-        value = value if torch.is_tensor(value) else torch.tensor(value)
-        if hasattr(stored, "device_mesh"):
-            from torch.distributed.tensor import distribute_tensor
-
-            value = distribute_tensor(
-                value, stored.device_mesh, stored.placements, src_data_rank=None
-            )
         with torch.no_grad():
-            self._stored(name).copy_(value)
+            torch_backend.assign(stored, value)
 
     def _shard(self, name: str, mesh: Any, axis: str | None) -> None:
         from torch.distributed.tensor import Replicate, Shard, distribute_tensor
@@ -119,9 +111,9 @@ class Loss(Lowered, torch.nn.Module):
             )
         return True
 
-    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+    def _apply(self, *arguments: Any, **options: Any) -> Self:
         before = {name: getattr(self, name) for name in self.spec.state_layout}
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
         for name, old in before.items():
             new = getattr(self, name)
             if new.itemsize < 4:  # a running mean in half precision never moves

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from dualloss import tuning
 from dualloss.engine import tree
@@ -19,10 +20,12 @@ class Result(NamedTuple):
     grads: dict
 
 
-def run(backend, spec, *inputs, params=None, dtype="float32", device="cpu", **options):
+def run(
+    backend, spec, *inputs, params=None, dtype="float32", device="cpu", half_params=False, **options
+):
     arrays = tree.map_leaves(np.asarray, {"inputs": dict(enumerate(inputs)), "options": options})
     params = tree.map_leaves(np.asarray, params or {})
-    case = Case("given", tuple(arrays["inputs"].values()), params, arrays["options"])
+    case = Case("given", tuple(arrays["inputs"].values()), params, arrays["options"], half_params)
     with tuning.override(inductor=False):
         values, gradients = BACKENDS[backend](spec, case, dtype, device)
     upstream = upstream_for(())
@@ -38,3 +41,7 @@ def assert_close(actual, expected, tolerance=1e-5):
     actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
     error = relative_error(actual, expected)
     assert error <= tolerance, f"off by {error:.1e}:\n{actual}\n{expected}"
+
+
+def normal(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))

@@ -313,6 +313,7 @@ def tversky(spec, x, y):
 def generalized_dice(spec, x, y):
     p, t = masks(spec, x, y)
     w = 1 / t.sum(-1) ** (2 if spec.weighting == "square" else 1)
+    w = w / w.max(-1, keepdims=True)
     overlap, total = (w * (p * t).sum(-1)).sum(-1), (w * (p + t).sum(-1)).sum(-1)
     return 1 - (2 * overlap + spec.smooth) / (total + spec.smooth)
 
@@ -349,7 +350,9 @@ def corn(spec, x, y, **head):
 @reference("MSSSIM")
 def ms_ssim(spec, x, y):
     def halved(image):
-        image = np.pad(image, [(0, 0), (0, 0), *[(side % 2, 0) for side in image.shape[2:]]])
+        image = np.pad(
+            image, [(0, 0), (0, 0), *[(0, side % 2) for side in image.shape[2:]]], "edge"
+        )
         return sum(image[..., i::2, j::2] for i in (0, 1) for j in (0, 1)) / 4
 
     product = 1

@@ -7,7 +7,8 @@ import torch
 import dualloss as dl
 from dualloss import ops
 from dualloss.engine import torch_fused
-from dualloss.ops import jax_backend, torch_backend, torch_blocks
+from dualloss.ops import jax_backend, product, torch_backend, torch_blocks
+from dualloss.ops.torch_kernel import is_fusing
 from dualloss.spec import call
 
 QUICK = {"dtypes": ["float32"], "devices": ["cpu"], "inductor": False}
@@ -71,3 +72,31 @@ def test_a_required_gpu_that_is_missing_fails(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(AssertionError, match=r"must run on \['gpu'\]"):
         dl.testing.check(dl.MSE(), backends=["torch eager"])
+
+
+COUPLED = {
+    "a batch mean": lambda x, t: (x - ops.mean(x, 0, keepdims=True) - t) ** 2,
+    "a batch maximum": lambda x, t: (x - t) ** 2 / ops.stop_gradient(ops.max(x**2)),
+    "the batch's length": lambda x, t: (x - t) ** 2 / x.shape[0],
+    "neighbours": lambda x, t: ops.cumsum(x - t, 0) ** 2,
+}
+
+
+@pytest.mark.parametrize("formula", COUPLED.values(), ids=COUPLED)
+def test_a_formula_that_couples_examples_fails(formula):
+    with pytest.raises(AssertionError, match="couples examples"):
+        dl.testing.check(dl.from_function(formula)(), backends=["torch eager"], **QUICK)
+
+
+def test_a_gradient_summed_in_half_precision_fails(monkeypatch):
+    monkeypatch.setattr(product, "HALF_DTYPES", ())
+    spec = fresh(dl.CrossEntropy, embedding_dim=4)
+    with pytest.raises(AssertionError, match="FAILED: gradient of weight, repeated labels"):
+        dl.testing.check(spec, backends=["torch fused"], dtypes=["bfloat16"], inductor=False)
+
+
+def test_a_fused_path_that_drops_autocasts_rounding_fails(monkeypatch):
+    rounded = torch_backend.round_to
+    monkeypatch.setattr(torch_backend, "round_to", lambda x, d: x if is_fusing() else rounded(x, d))
+    with pytest.raises(AssertionError, match=r"FAILED: .* under autocast"):
+        dl.testing.check(fresh(dl.ArcFace, embedding_dim=4), backends=["torch fused"], **QUICK)

@@ -54,6 +54,23 @@ SAME = {
     "Python's None": CLEAN + "      class_weights: None\n",
     "args": CLEAN.replace("s: 32\n      m: 0.5", "args: {s: 32, m: 0.5}"),
     "json": json.dumps(yaml.safe_load(CLEAN), indent=2),
+    "json with tabs": json.dumps(yaml.safe_load(CLEAN), indent="\t"),
+    "json with any text": json.dumps(
+        {"a": "\U0001f642 ${", "b": "\x7f\ud800", **yaml.safe_load(CLEAN)}
+    ),
+    "json in utf-16": json.dumps(yaml.safe_load(CLEAN), indent="\t").encode("utf-16"),
+    "a stray reference": CLEAN + "note: costs ${\nshell: '${HOME%/*}'\n",
+    **{
+        f"label_map {names}": CLEAN.replace("{bonafide: 0, spoof: 1}", names)
+        for names in (
+            "{0: bonafide, 1: spoof}",
+            "{'1': spoof, '0': bonafide}",
+            "[bonafide, spoof]",
+            "[{spoof: 1}, {bonafide: 0}]",
+            "{fake: 1, real: 0}",
+            "{human: 0, spoof: 1}",
+        )
+    },
     "resolver": CLEAN.replace("s: 32", "s: ${oc.select:no.such.key,32}"),
 }
 
@@ -109,6 +126,12 @@ FAULTS = [
         "'\\t' that cannot start any token at line 12",
     ),
     (CLEAN.encode("cp1252"), "not UTF-8"),
+    (CLEAN.replace("{bonafide: 0, spoof: 1}", "bonafide spoof"), "write label_map as in"),
+    (CLEAN.replace("{bonafide: 0, spoof: 1}", "{spoof: 1}"), "write label_map as in"),
+    (CLEAN.replace("s: 32", "s: ${model.width"), "got '${model.width'"),
+    ('{"loss": {"type": "Huber", "delta": 1, "delta": 2}}', "duplicate key delta"),
+    ("[" * 40 + "]" * 40, "nests deeper"),
+    (json.dumps([0] * 20_000), "passes the limit of 10000 values"),
     ("", "found no model.loss"),
     ("loss: []", "expected a mapping with a 'type', or a list of them"),
     ("loss: [{Type: MSE}]", "the key 'type' is missing"),
@@ -155,3 +178,7 @@ def test_every_config_that_deepfense_ships():
             assert (name_of(term.spec), term.weight) == (entry.type, entry.get("weight", 1))
             assert term.spec.embedding_dim == entry.embedding_dim
             assert term.spec.bonafide_label == config.data.label_map.bonafide
+
+
+def test_a_label_map_of_other_classes_sets_nothing(load):
+    assert load("label_map: [cat, dog]\nloss: {type: CrossEntropy}") == dl.CrossEntropy()

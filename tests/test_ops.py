@@ -16,6 +16,7 @@ KINKS = {
     "relu": (ops.relu, 0, 0, 0.5),
     "clip low": (lambda x: ops.clip(x, 0.0, 1.0), 0, 0, 0.5),
     "clip high": (lambda x: ops.clip(x, 0.0, 1.0), 1, 1, 0.5),
+    "clip_value": (lambda x: ops.clip_value(x, 0.0, 1.0), 3, 1, 1),
     "maximum": (lambda x: ops.maximum(1.0, x), 1, 1, 0.5),
     "minimum": (lambda x: ops.minimum(x, 2 * x), 0, 0, 1.5),
     "max": (lambda x: ops.max(ops.stack([x, 3 * x])), 0, 0, 2),

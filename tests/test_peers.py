@@ -133,6 +133,8 @@ PEERS = [
 @pytest.mark.parametrize(("spec", "peer"), PEERS, ids=[name_of(spec) for spec, _ in PEERS])
 def test_torch_peers(spec, peer):
     x, *rest = (torch.tensor(a) for a in spec.examples(np.random.default_rng(0)))
+    if isinstance(spec, dl.MSSSIM):  # its peer darkens an odd side with a row of zeros
+        x, *rest = (image.repeat(1, 1, 2, 2)[..., :176, :176].clone() for image in (x, *rest))
     params = {name: torch.tensor(value).double() for name, value in spec.init(0).items()}
     actual, expected = spec(x.requires_grad_(), *rest, params=params), peer(x, *rest, **params)
     assert_close(actual, expected)

@@ -264,7 +264,7 @@ ERRORS = [
     (lambda: dl.CrossEntropy(embedding_dim=4, class_weights=[1, 2, 3]), "each of the 2 classes"),
     (lambda: dl.CrossEntropy(embedding_dim=4, bonafide_label=2), "bonafide_label"),
     (lambda: dl.CrossEntropy(class_weights=[1, 2])(Z((1, 3)), [0]), "each of the 3 classes"),
-    (lambda: dl.CrossEntropy()(Z((4, 3)), Z((4, 1))), "(4, 3) and the targets' shape is (4, 1)"),
+    (lambda: dl.CrossEntropy()(Z((4, 3)), Z((4, 2))), "(4, 3) and the targets' shape is (4, 2)"),
     (lambda: dl.CrossEntropy()(Z((2, 3, 3)), Z((2, 3))), "set class_axis=1 or class_axis=-1"),
     (lambda: dl.CrossEntropy(class_axis=2)(Z((2, 3)), Z(2)), "class_axis is 2"),
     (lambda: WITH_HEAD(Z((1, 4)), [0]), "pass params=spec.init(seed)"),

@@ -45,7 +45,6 @@ QUESTIONS = {
     "eager": internals.is_eager,
     "transform": lambda _: internals.in_func_transform(),
     "plain": lambda _: internals.needs_plain_formula(),
-    "fusing": internals.is_fusing,
     "hooked": lambda _: internals.saved_tensors_are_hooked(),
 }
 MODES = {
@@ -53,7 +52,7 @@ MODES = {
     "vmap": (lambda f, x: torch.vmap(f)(x), {"transform", "plain"}),
     "forward mode": (in_forward_mode, {"plain"}),
     "export": (lambda f, x: torch.export.export(f, (x,)), {"plain"}),
-    "make_fx": (lambda f, x: make_fx(f, tracing_mode="fake")(x), {"fusing"}),
+    "make_fx": (lambda f, x: make_fx(f, tracing_mode="fake")(x), set()),
     "dispatch mode": (counting_flops, set()),
     "checkpoint": (lambda f, x: checkpoint(f, x, use_reentrant=False), {"eager", "hooked"}),
 }
@@ -74,9 +73,8 @@ def test_plain_backward(option):
     assert seen == [option is None]
 
 
-def test_views_versions_and_assertions():
+def test_versions_and_assertions():
     x = torch.ones(2)
-    assert (internals.is_view(x), internals.is_view(x[:1])) == (False, True)
     assert internals.version(x) < internals.version(x.add_(1))
     internals.assert_on_device(torch.tensor(True), "unseen")
     with pytest.raises(RuntimeError, match="the cause"):
@@ -102,7 +100,7 @@ def test_no_other_file_uses_private_names():
     private = re.compile(r"\b(torch|jax|flax|triton|safetensors)(\.\w+)*\._[a-zA-Z]")
     files = Path(dualloss.__file__).parent.rglob("*.py")
     users = {path.name for path in files if private.search(path.read_text("utf-8"))}
-    assert users == {"torch_internals.py", "torch_kernel.py", "torch_repair.py"}
+    assert users == {"torch_internals.py", "torch_kernel.py", "torch_repair.py", "jax_checks.py"}
 
 
 def test_the_users_own_compile_is_repaired():

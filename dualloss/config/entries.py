@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dualloss.config.labels import bonafide_label
 from dualloss.registry import LOSS_REGISTRY, TERM_KEYS, nearest
 from dualloss.spec import Spec, Term, WeightedSum
 from dualloss.spec.fields import INVALID
@@ -22,8 +23,8 @@ def build(config: Any) -> Spec:
     return WeightedSum.of(read_terms(config))
 
 
-def read_terms(config: Any, where: str = "loss", bonafide_label: Any = None) -> list[Term]:
-    """`where` starts each error message. `bonafide_label` is that of a file's `label_map`."""
+def read_terms(config: Any, where: str = "loss", label_map: Any = None) -> list[Term]:
+    """`where` starts each error message. `label_map` is that of the file, if any."""
     config = resolved(config, where)
     listed = isinstance(config, Sequence) and not isinstance(config, (str, bytes))
     if not (listed or isinstance(config, Mapping)) or not config:
@@ -34,7 +35,7 @@ def read_terms(config: Any, where: str = "loss", bonafide_label: Any = None) -> 
         place = f"{where}[{index}]" if listed else where
         entry = resolved(entry, place)
         try:
-            terms.append(_term(entry, bonafide_label))
+            terms.append(_term(entry, label_map))
             WeightedSum.of(terms)  # a clash of names belongs to this entry
         except ValueError as error:
             raise ValueError(f"{place}: {error}") from None
@@ -52,7 +53,7 @@ def resolved(config: Any, where: str) -> Any:
         raise ValueError(f"{where}: {' '.join(str(error).split())}") from None
 
 
-def _term(entry: Any, bonafide_label: Any) -> Term:
+def _term(entry: Any, label_map: Any) -> Term:
     if not isinstance(entry, Mapping):
         raise ValueError(f"expected a mapping with a 'type', got {entry!r:.80}")
     if "type" not in entry:
@@ -61,8 +62,14 @@ def _term(entry: Any, bonafide_label: Any) -> Term:
     values = _by_field(cls, entry)
     term = {key: typed(Term, key, values.pop(key)) for key in TERM_KEYS[1:] if key in values}
     fields = {key: typed(cls, key, value) for key, value in values.items() if key != "type"}
-    if bonafide_label is not None and "bonafide_label" in cls.field_kinds:
-        mapped = typed(cls, "bonafide_label", bonafide_label)
+    label = None
+    try:
+        label = bonafide_label(label_map) if "bonafide_label" in cls.field_kinds else None
+    except ValueError:
+        if "bonafide_label" not in fields:
+            raise
+    if label is not None:
+        mapped = typed(cls, "bonafide_label", label)
         if fields.setdefault("bonafide_label", mapped) != mapped:
             raise ValueError(
                 f"bonafide_label is {fields['bonafide_label']!r}, but the file's label_map gives "

@@ -1,12 +1,11 @@
 """Reads the loss section of a YAML or JSON file."""
 
-import io
 import os
-from collections.abc import Mapping
 from typing import Any
 
 from dualloss.config import limits
-from dualloss.config.entries import read_terms
+from dualloss.config.entries import read_terms, resolved
+from dualloss.config.parsing import parse
 from dualloss.spec import Spec, Term, WeightedSum
 
 Path = str | os.PathLike[str]
@@ -33,20 +32,19 @@ def load_terms(path: Path, use_label_map: bool) -> list[Term]:
     with open(path, "rb") as file:
         content = file.read(limits.MOST_BYTES + 1)
     try:
-        limits.check_size(content)
-        config = OmegaConf.load(io.BytesIO(content))
+        config = parse(content)
         raw = OmegaConf.to_container(config)
         key = _loss_key(raw)
-        losses, label = section(key), None
+        losses, label_map = section(key), None
         if use_label_map and key and (label_key := _label_map_key(raw)):
-            label = _bonafide_label(section(label_key))
+            label_map = resolved(section(label_key), label_key)
     except yaml.reader.ReaderError as error:
         problem = f"{error.reason} at position {error.position}"
         raise ValueError(f"{path}: it is not UTF-8 or UTF-16 text ({problem})") from None
     except (yaml.YAMLError, OmegaConfBaseException, ValueError, OSError) as error:
         reason = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
         raise ValueError(f"{path}: {reason}") from None
-    return read_terms(losses, f"{path}: {key or 'loss'}", label)
+    return read_terms(losses, f"{path}: {key or 'loss'}", label_map)
 
 
 def _loss_key(raw: Any) -> str:
@@ -75,11 +73,3 @@ def _label_map_key(raw: Any) -> str | None:
     if isinstance(data, dict) and "label_map" in data:
         return "data.label_map"
     return "label_map" if "label_map" in raw else None
-
-
-def _bonafide_label(label_map: Any) -> Any:
-    names = label_map if isinstance(label_map, Mapping) else {}
-    for name in names:
-        if "".join(filter(str.isalpha, str(name))).casefold() == "bonafide":
-            return names[name]
-    return None

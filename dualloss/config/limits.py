@@ -14,12 +14,31 @@ _REFERENCE = re.compile(r"\$\{\s*(?:oc\.select\s*:\s*['\"]?)?([^${}:,'\"\s]*)\s*
 _COMPUTED_CALL = re.compile(r"\$\{[\w.\s-]*\$\{.*\}[\w.\s-]*:.*\}")
 
 
-def check_size(content: bytes) -> None:
+def check_bytes(content: bytes) -> None:
+    if len(content) > MOST_BYTES:
+        raise ValueError(f"the file is larger than the limit of {MOST_BYTES} bytes")
+
+
+def _check_extent(values: int, levels: int) -> None:
+    if values > MOST_VALUES:
+        raise ValueError(f"with any aliases expanded, it passes the limit of {MOST_VALUES} values")
+    if levels > MOST_LEVELS:
+        raise ValueError(f"it nests deeper than the limit of {MOST_LEVELS} levels")
+
+
+def check_data(data: Any) -> None:
+    total, waiting = 0, [(data, 0)]
+    while waiting:
+        value, level = waiting.pop()
+        total += _weight(value) if isinstance(value, str) else 1
+        _check_extent(total, level)
+        waiting += [(child, level + 1) for child in _children(value).values()]
+
+
+def check_yaml(content: bytes) -> None:
     """Counts from the parser's events, which expands nothing."""
     import yaml
 
-    if len(content) > MOST_BYTES:
-        raise ValueError(f"the file is larger than the limit of {MOST_BYTES} bytes")
     total = 0
     sizes: dict[str | None, int] = {}
     open_collections: list[tuple[str | None, int]] = []
@@ -36,12 +55,7 @@ def check_size(content: bytes) -> None:
         elif isinstance(event, yaml.ScalarEvent):
             sizes[event.anchor] = _weight(event.value)
             total += sizes[event.anchor]
-        if total > MOST_VALUES:
-            raise ValueError(
-                f"with its aliases expanded, it passes the limit of {MOST_VALUES} values"
-            )
-        if len(open_collections) > MOST_LEVELS:
-            raise ValueError(f"it nests deeper than the limit of {MOST_LEVELS} levels")
+        _check_extent(total, len(open_collections))
 
 
 def check_references(root: Any, key: str) -> None:

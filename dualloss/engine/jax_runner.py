@@ -1,5 +1,8 @@
 """JAX: every call goes through `jit`. Op by op, XLA would compile more and run slower."""
 
+import functools
+import operator
+from itertools import starmap
 from typing import Any
 
 import jax
@@ -7,6 +10,7 @@ import jax.numpy as jnp
 
 from dualloss import tuning
 from dualloss.engine import jax_sharded
+from dualloss.engine.jax_checks import reported
 from dualloss.engine.job import Context, Job
 from dualloss.ops.dispatch import Array, is_number, wraps_jax_array
 from dualloss.ops.jax_groups import MeshAxis
@@ -57,6 +61,8 @@ def _on_each_device(job: Job, arrays: list[Array]) -> Any:
         groups = [None if name is None else MeshAxis(name) for name in (job.over, job.classes_over)]
         context = Context(None, False, *groups)
         result = job.evaluate(arrays, context)
+        if context.ok is not None:
+            context.ok = functools.reduce(operator.and_, starmap(reported, context.requirements))
         if context.ok is not None and job.over is not None:
             context.ok = context.group.sum((~context.ok).astype(jnp.int32)) == 0
         return context.poison(result), context.ok

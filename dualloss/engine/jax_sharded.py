@@ -50,15 +50,15 @@ def partitioned(evaluate: Evaluate, job: Job, shardings: Any, leaves: list[Array
     aligned = all(
         len(x) == len(leaves[0]) for x, own in zip(leaves, per_example, strict=True) if own
     )
-    batch = firsts[0] if aligned else None
-    scalar = job.method in ("_count", "_updated_leaves") or (
-        job.method == "_loss" and job.spec.is_reduced()
+    batch = firsts[0] if aligned and job.spec.leads_with_examples(leaves[0].ndim) else None
+    pooled = job.method in ("_count", "_updated_leaves") or (
+        job.method == "_loss" and not job.spec.gives_each_example()
     )
     if not (classes or (batch and job.spec.works_in_blocks())):
         if not mesh.explicit_axes:
             return evaluate(job, leaves)
         # The formulas leave the layout of their temporaries to the compiler.
-        layout = NamedSharding(mesh, P() if scalar or not job.spec.works_in_blocks() else P(batch))
+        layout = NamedSharding(mesh, P() if pooled or not job.spec.works_in_blocks() else P(batch))
         return jax.sharding.auto_axes(lambda x: evaluate(job, x), out_sharding=layout)(leaves)
     specs = [
         P(classes if head else batch if own else None) if x.ndim else P()
@@ -74,5 +74,5 @@ def partitioned(evaluate: Evaluate, job: Job, shardings: Any, leaves: list[Array
         lambda *x: evaluate(local, list(x)),
         mesh=mesh,
         in_specs=tuple(specs),
-        out_specs=(P() if scalar else P(batch), P()),
+        out_specs=(P() if pooled else P(batch), P()),
     )(*leaves)

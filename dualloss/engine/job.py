@@ -28,7 +28,17 @@ class Context:
         self.raises = raises
         """Whether values can be read here and now, at no cost."""
         self.ok: Array | None = None
-        self.requirements: list[str] = []
+        self.requirements: list[tuple[Array, str]] = []
+        """Whether each was met, and what it says."""
+        self._widened: list[tuple[Array, Array]] = []
+
+    def widened(self, x: Array) -> Array:
+        """`x` in float32. All readers share one cast, so their gradients add up in float32."""
+        for narrow, wide in self._widened:
+            if narrow is x:
+                return wide
+        self._widened.append((x, ops.cast(x, "float32")))
+        return self._widened[-1][1]
 
     def require(self, valid: Array, values: Array | None, requirement: str) -> None:
         """Demand that `valid` holds at each of `values`."""
@@ -41,13 +51,14 @@ class Context:
                 raise ValueError(f"{requirement}, got {culprit!r}")
             return
         self.ok = ok if self.ok is None else self.ok & ok
-        self.requirements.append(requirement)
+        self.requirements.append((ok, requirement))
 
     def poison(self, result: Array) -> Array:
         """`result`, or NaN with NaN gradients if a requirement failed."""
         if self.ok is None:
             return result
-        return result * ops.where(self.ok, ops.constant(1.0, result), float("nan"))
+        # A NaN constant would stop `jax_debug_nans` on valid input.
+        return result * ops.where(self.ok, ops.constant(1.0, result), -1.0) ** 0.5
 
 
 class Job(NamedTuple):
@@ -68,6 +79,11 @@ class Job(NamedTuple):
         """A leaf that is no array of the running framework, as a numpy array of numbers."""
         import numpy as np
 
+        if np.ma.is_masked(leaves[index]):
+            raise TypeError(
+                f"{type(self.spec).__name__}: {self.name_of(index)} is a masked array; pass its "
+                "data, and mask= with True where an example counts"
+            )
         array = np.asarray(leaves[index])
         if array.dtype.kind not in "biuf" and "float" not in array.dtype.name:
             raise TypeError(

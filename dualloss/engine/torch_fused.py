@@ -11,7 +11,8 @@ from dualloss.engine.job import Job
 from dualloss.engine.torch_stages import Task, autocast_dtype
 from dualloss.ops import torch_internals
 from dualloss.ops.torch_cache import kernels_for
-from dualloss.ops.torch_tiles import scale_in_place
+from dualloss.ops.torch_kernel import in_memory
+from dualloss.ops.torch_triton import scale_in_place
 
 Launch = Callable[[Sequence[Tensor]], Any]
 
@@ -111,7 +112,7 @@ class _Fused(torch.autograd.Function):
         ctx.save_for_backward(*tensors, *notes)
         ctx.plan, ctx.gradients = plan, gradients
         ctx.compiled = launch is not None
-        return value.detach() if torch_internals.is_view(value) else value
+        return value.detach()  # a view could not be changed in place
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
@@ -131,7 +132,10 @@ class _Fused(torch.autograd.Function):
 
 
 def _scaled(gradients: list[Any], upstream: Tensor) -> list[Any]:
-    if upstream.is_cpu and torch_internals.is_eager(upstream) and upstream.item() == 1:
+    if not torch_internals.is_eager(upstream):
+        return [None if gradient is None else gradient * upstream for gradient in gradients]
+    upstream = in_memory(upstream)
+    if upstream.is_cpu and upstream.item() == 1:
         return gradients
     present = [gradient for gradient in gradients if gradient is not None]
     storages = {gradient.untyped_storage().data_ptr() for gradient in present}

@@ -31,6 +31,8 @@ def run_if_plain(spec: Any, method: str, arguments: dict[str, Any], options: Any
     key = spec, method, options, description, _modes(tensors[0])
     plan = _plans.get(key)
     if plan is None:
+        if any(tensor.device != tensors[0].device for tensor in tensors):
+            return None
         job = Job(spec, method, tree.flatten(tree.present(arguments), []), options)
         plan = _remember(key, job, tensors)
     return plan(tensors)

@@ -15,10 +15,7 @@ from dualloss.ops.dispatch import is_number
 def run(job: Job, leaves: list[Any], device: torch.device) -> Any:
     if torch.compiler.is_compiling() and device.type == "cpu":
         import dualloss.ops.torch_repair as torch_repair  # noqa: F401
-    tensors = [
-        leaf if isinstance(leaf, Tensor) else _as_tensor(job, leaves, index, device)
-        for index, leaf in enumerate(leaves)
-    ]
+    tensors = [_as_tensor(job, leaves, index, device) for index in range(len(leaves))]
     wrapped = any([torch_internals.is_wrapper(tensor) for tensor in tensors])
     groups: list[Any] = []
     if job.over is not None or job.classes_over is not None or (wrapped and _has_mesh(tensors)):
@@ -32,6 +29,7 @@ def run(job: Job, leaves: list[Any], device: torch.device) -> Any:
 
 
 def _as_tensor(job: Job, leaves: list[Any], index: int, device: torch.device) -> Any:
+    """A leaf as a tensor on `device`. A parameter that is elsewhere is the user's to move."""
     leaf = leaves[index]
     widest = torch.float32 if device.type == "mps" else torch.float64
     if is_number(leaf):
@@ -40,9 +38,14 @@ def _as_tensor(job: Job, leaves: list[Any], index: int, device: torch.device) ->
             torch.ones((), dtype=widest if type(leaf) is float else torch.long, device=device)
             * leaf
         )
-    if torch.compiler.is_compiling():
-        return torch.as_tensor(leaf, device=device)
-    return torch.as_tensor(job.as_numpy(leaves, index).copy(), device=device)
+    if not isinstance(leaf, Tensor):
+        compiling = torch.compiler.is_compiling()
+        leaf = torch.as_tensor(
+            leaf if compiling else job.as_numpy(leaves, index).copy(), device="cpu"
+        )
+    if device.type == "cpu" or not leaf.is_cpu or isinstance(leaf, torch.nn.Parameter):
+        return leaf
+    return leaf.to(device, widest if leaf.dtype == torch.float64 else leaf.dtype)
 
 
 def _has_mesh(tensors: list[Tensor]) -> bool:

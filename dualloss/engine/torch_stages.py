@@ -30,8 +30,8 @@ def evaluate(job: Job, tensors: Sequence[Tensor], context: Context) -> Any:
     else:
         with torch.autocast(tensors[0].device.type, enabled=False):
             result = job.evaluate(tensors, context)
-    if context.ok is not None and not torch_internals.in_func_transform():
-        torch_internals.assert_on_device(context.ok, "; ".join(context.requirements))
+    for ok, requirement in context.requirements:
+        torch_internals.assert_on_device(ok, requirement)
     return context.poison(result)
 
 

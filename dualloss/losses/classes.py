@@ -16,6 +16,7 @@ from dualloss.spec import (
     Positive,
     Transcription,
 )
+from dualloss.spec.distributions import divergence_terms, surplus
 
 
 @register_loss("CrossEntropy")
@@ -170,7 +171,7 @@ class KLDivergence(Divergence):
 
     Shapes: logits or log-probabilities, and like-shaped probabilities (their logarithms with
     `log_target`) or labels. As in torch, "mean" averages over the classes too, and "batchmean"
-    gives the divergence itself.
+    gives the divergence itself. A target whose sum is 1 but for rounding counts as summing to 1.
 
     >>> print(f"{KLDivergence(reduction='batchmean')([[0.0, 0.0]], [[0.9, 0.1]]):.4f}")
     0.3681
@@ -185,13 +186,14 @@ class KLDivergence(Divergence):
         return not self.log_target
 
     def formula(self, logits: Array, target: Array) -> Array:
-        if self.log_target:
-            return _divergence_terms(logits, ops.exp(target), target)
-        return _divergence_terms(logits, target, ops.log(ops.where(target == 0, 1.0, target)))
-
-
-def _divergence_terms(logits: Array, t: Array, log_t: Array) -> Array:
-    return t * ops.where(t == 0, 0.0, log_t) - ops.weigh(t, ops.log_softmax(logits))
+        t, log_p = ops.exp(target) if self.log_target else target, ops.log_softmax(logits)
+        log_t = target if self.log_target else ops.log(ops.where(t == 0, 1.0, t))
+        # At 0 the slope in t is −∞. It is given that of float32's smallest number.
+        at_zero = ops.relu(ops.stop_gradient(log_p) + 126 * math.log(2))
+        log_ratio = ops.where(t == 0, at_zero, log_p - ops.where(t == 0, 0.0, log_t))
+        if self.reduction == "none":
+            return -t * log_ratio
+        return divergence_terms(t, ops.exp(log_p), log_ratio) + surplus(t)
 
 
 @register_loss("Distillation")
@@ -217,11 +219,14 @@ class Distillation(Divergence):
         return False
 
     def formula(self, student: Array, teacher: Array) -> Array:
-        student, teacher = [
-            ops.scale_logits(z, 1 / self.temperature) for z in (student, ops.stop_gradient(teacher))
-        ]
-        log_t = ops.log_softmax(teacher)
-        return self.temperature**2 * _divergence_terms(student, ops.exp(log_t), log_t)
+        student, teacher = [ops.shifted(z)[1] for z in (student, ops.stop_gradient(teacher))]
+        softer = 1 / self.temperature
+        p, t = [ops.exp(ops.scale_logits(z, softer)) for z in (student, teacher)]
+        p_total, t_total = [ops.computed_once(ops.sum(x, -1, keepdims=True)) for x in (p, t)]
+        # The logits are subtracted first: two log-probabilities would each be rounded.
+        gap = ops.where(t == 0, 0.0, student) - ops.where(t == 0, 0.0, teacher)
+        log_ratio = ops.scale_logits(gap, softer) - ops.log(p_total / t_total)
+        return self.temperature**2 * divergence_terms(t / t_total, p / p_total, log_ratio)
 
 
 @register_loss("CTC")

@@ -1,9 +1,16 @@
 """Losses on the structure of images."""
 
+import math
+
 from dualloss import ops
 from dualloss.ops import Array
 from dualloss.registry import register_loss
-from dualloss.spec import Features, Image, NonNegative, Positive, Window
+from dualloss.spec import Call, Features, Image, NonNegative, Positive, Window
+
+
+def _at_least_zero(loss: Array) -> Array:
+    """A variance of almost 0 can round to below it."""
+    return ops.clip_value(loss, 0.0, math.inf)
 
 
 @register_loss("SSIM")
@@ -28,9 +35,13 @@ class SSIM(Image):
     k1: Positive = 0.01
     k2: Positive = 0.03
 
+    def check_integers(self, call: Call, name: str, image: Array) -> None:
+        fits = (ops.abs(image) <= 1) | (self.data_range != 1)
+        call.require(fits, image, name, "lie within data_range, which is 1 (set 255 for 8 bits)")
+
     def formula(self, x: Array, y: Array, window: Window) -> Array:
         luminance, luminance_gap, structure_gap = self.factors(x, y, window)
-        return window.average(luminance_gap + luminance * structure_gap)
+        return _at_least_zero(window.average(luminance_gap + luminance * structure_gap))
 
     def factors(self, x: Array, y: Array, window: Window) -> tuple[Array, Array, Array]:
         """In every window: SSIM's first factor, one minus it, and one minus the second.
@@ -50,6 +61,12 @@ class SSIM(Image):
             (mean_x - mean_y) ** 2 * per_energy,
             2 * variance_gap / (variance_sum + variance_gap + 2 * c2),
         )
+
+
+def _log_of(mean: Array, gap: Array) -> Array:
+    """log max(0, mean). Near 1 its digits are in `gap`, which is 1 − mean."""
+    far = ops.where(mean <= 0, -math.inf, ops.log(ops.where(mean <= 0, 1.0, mean)))
+    return ops.where(gap < 0.5, ops.log1p(-ops.where(gap < 0.5, gap, 0.0)), far)
 
 
 @register_loss("MSSSIM")
@@ -81,17 +98,18 @@ class MSSSIM(SSIM):
         return window.counted_channels()
 
     def formula(self, x: Array, y: Array, window: Window) -> Array:
-        similarity, inversion = 1.0, 0.0
+        log_similarity, inversion = 0.0, 0.0
         for scale, weight in enumerate(self.scale_weights, 1):
-            luminance, _, structure_gap = self.factors(x, y, window)
+            luminance, luminance_gap, structure_gap = self.factors(x, y, window)
             if scale == len(self.scale_weights):
                 mean = window.average(luminance * (1 - structure_gap))
+                gap = window.average(luminance_gap + luminance * structure_gap)
             else:
-                mean = window.average(1 - structure_gap)
-                x, y, window = window.halve(x), window.halve(y), window.halved()
-            similarity = similarity * ops.power(ops.relu(mean), weight)
+                gap = window.average(structure_gap)
+                mean, x, y, window = 1 - gap, window.halve(x), window.halve(y), window.halved()
+            log_similarity = log_similarity + ops.weigh(weight, _log_of(mean, gap))
             inversion = inversion + weight * ops.relu(-mean)
-        return 1 - similarity + inversion
+        return _at_least_zero(inversion - ops.expm1(log_similarity))
 
 
 @register_loss("Perceptual")

@@ -254,7 +254,7 @@ class AdaFace(CosineClassifier):
 
     def _lengths(self, embeddings: Array) -> Array:
         lengths = ops.stop_gradient(ops.norm(embeddings))
-        return ops.where(ops.isinf(lengths), math.nan, ops.clip(lengths, 1e-3, 100.0))
+        return ops.clip(lengths, 1e-3, 100.0) + 0 * lengths  # NaN if infinite
 
 
 @register_loss("CenterLoss")

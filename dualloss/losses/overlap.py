@@ -4,6 +4,7 @@ Each is written as errors over total, which equals one minus the usual ratio, ke
 near a perfect match, and is 0 for a class that is neither present nor predicted.
 """
 
+import math
 from typing import ClassVar, Literal
 
 from dualloss import ops
@@ -99,10 +100,10 @@ class Tversky(Overlap):
 class GeneralizedDice(Overlap):
     """One Dice over all the classes, each weighted by the inverse of its size.
 
-        loss = 1 − (2·Σ w·tp + smooth) / (Σ w·(2·tp + fp + fn) + smooth),   w = 1 / (Σt)²
+        loss = 1 − (2·Σ w·tp + smooth) / (Σ w·(2·tp + fp + fn) + smooth),   w = (s / Σt)²
 
-    Shapes: as `Dice`. `weighting="simple"` takes 1 / Σt. An absent class gets the largest weight of
-    those present.
+    Shapes: as `Dice`. s is the size of the smallest class that is present, so that `smooth` counts
+    in its pixels. `weighting="simple"` takes s / Σt. An absent class has weight 1.
 
     Paper: Sudre et al., Generalised Dice Overlap as a Deep Learning Loss Function, 2017.
 
@@ -117,11 +118,9 @@ class GeneralizedDice(Overlap):
 
     def formula(self, tp: Array, fp: Array, fn: Array) -> Array:
         size = ops.stop_gradient(tp + fn)
-        w = (
-            ops.divide_or_zero(1.0, size)
-            ** {"square": 2, "simple": 1, "uniform": 0}[self.weighting]
-        )
-        w = ops.where(w == 0, ops.max(w, -1, keepdims=True), w)
+        smallest = ops.min(ops.where(size > 0, size, math.inf), -1, keepdims=True)
+        ratio = ops.where(size > 0, smallest / size, 1.0)
+        w = ratio ** {"square": 2, "simple": 1, "uniform": 0}[self.weighting]
         errors, hits = [ops.sum(w * x, -1, keepdims=True) for x in (fp + fn, 2 * tp)]
         return ops.divide_or_zero(errors, hits + errors + self.smooth)
 
@@ -132,8 +131,8 @@ class Lovasz(Overlap):
 
         loss = Σ errorₖ · (Jₖ − Jₖ₋₁),   Jₖ the Jaccard loss if the k largest errors are mistakes
 
-    Shapes: as `Dice`. The mean is over the classes that are present, or over all with
-    `classes="all"`.
+    Shapes: as `Dice`. The mean is over the classes that are present. It is over all of them if none
+    is, or with `classes="all"`.
 
     Paper: Berman, Triki and Blaschko, The Lovász-Softmax Loss, 2018.
 
@@ -160,4 +159,6 @@ class Lovasz(Overlap):
         present = ops.cast_like(ops.stop_gradient(size[..., 0]) > 0, p)
         if not entries.per_sample:  # every device has the same values, which JAX must be told
             losses, present = group.sum(losses) / group.size, group.sum(present) / group.size
-        return losses, present if self.classes == "present" else None
+        if self.classes == "all":
+            return losses, None
+        return losses, ops.where(ops.sum(present, -1, keepdims=True) > 0, present, 1.0)

@@ -53,6 +53,7 @@ class CLIP(Paired):
         s = min(exp(log_scale), max_scale)
 
     Shapes: two batches [batch, dimension]. The parameter `log_scale` starts at log(1/temperature).
+    Past its cap it keeps the gradient that it has there, plus its excess, which draws it back.
 
     Paper: Radford et al., Learning Transferable Visual Models from Natural Language Supervision,
     2021.
@@ -72,10 +73,12 @@ class CLIP(Paired):
         return {"log_scale": Parameter.full((1,), -math.log(self.temperature))}
 
     def formula(self, pairs: Similarities, reverse: Reverse) -> Array:
-        scale = ops.exp(ops.minimum(self.params["log_scale"].reshape(()), ops.log(self.max_scale)))
-        return (
-            (pairs.logits * scale).cross_entropy() + (reverse().logits * scale).cross_entropy()
-        ) / 2
+        log_scale = self.params["log_scale"].reshape(())
+        excess = ops.stop_gradient(ops.relu(log_scale - ops.log(self.max_scale)))
+        scale = ops.exp(log_scale - excess)
+        rows, columns = [(each.logits * scale).cross_entropy() for each in (pairs, reverse())]
+        pull_back = excess * (log_scale - ops.stop_gradient(log_scale))  # 0, with slope `excess`
+        return (rows + columns) / 2 + pull_back
 
 
 @register_loss("SigLIP")

@@ -77,6 +77,11 @@ def clip(x: Array, low: Array, high: Array) -> Array:
     return minimum(maximum(x, low), high)
 
 
+def clip_value(x: Array, low: Array, high: Array) -> Array:
+    """`clip` for the value alone: the slope is 1 everywhere. `x` must be finite."""
+    return x + stop_gradient(clip(x, low, high) - x)
+
+
 def sqrt(x: Array) -> Array:
     """Slope 0 at 0."""
     if not backend_of(x).HAS_SLOPES:

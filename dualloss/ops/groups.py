@@ -30,9 +30,9 @@ class Group:
     def sum(self, x: Array) -> Array:
         return x
 
-    def may_differ(self, x: Array, batch: "Group") -> bool:
-        """Whether these devices may each hold another `x`, if `batch` is what splits the batch."""
-        return False
+    def rows_that_differ(self, x: Array, batch: "Group") -> Rows | None:
+        """The layout of `x`, unless all these devices hold the same. `batch` splits the batch."""
+        return None
 
     def sum_of_parts(self, x: Array) -> Array:
         """The sum of what each class shard adds to one result."""

@@ -102,8 +102,14 @@ def matmul(a: Array, b: Array, operand_dtype: str | None) -> Array:
     return jnp.matmul(a, b, precision=_precision(operand_dtype))
 
 
+def has_ampere_or_later() -> bool:
+    """Whether the devices are NVIDIA GPUs with bfloat16 products."""
+    major = str(getattr(jax.local_devices()[0], "compute_capability", "")).partition(".")[0]
+    return major.isdigit() and int(major) >= 8
+
+
 def _precision(operand_dtype: str | None) -> Any:
-    if operand_dtype == "bfloat16" and jax.default_backend() == "gpu":
+    if operand_dtype == "bfloat16" and has_ampere_or_later():  # XLA refuses this before Ampere
         return lax.DotAlgorithmPreset.BF16_BF16_F32
     if operand_dtype is not None:
         return lax.Precision.DEFAULT  # TF32 on a GPU, which holds either half type exactly
@@ -116,7 +122,7 @@ def draw(key: Array, distribution: str, shape: Shape, size: float) -> Array:
         return jax.random.uniform(key, shape, jnp.float32, -size, size)
     if distribution == "normal":
         return size * jax.random.normal(key, shape, jnp.float32)
-    return jnp.full(shape, size, jnp.float32)
+    return jnp.full(shape, jnp.asarray(size), jnp.float32)
 
 
 def widest_float(like: Array) -> str:

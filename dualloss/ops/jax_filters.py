@@ -7,12 +7,12 @@ import jax.numpy as jnp
 
 from dualloss.ops.dispatch import Array, Shape
 from dualloss.ops.filters import Taps, shifted_sums
-from dualloss.ops.jax_linear import linear_primitive
+from dualloss.ops.jax_linear import linear_map
 
 
 def blur(x: Array, taps: Taps, axes: tuple[int, ...]) -> Array:
     for axis in axes:
-        x = _blur.bind(x, taps=taps, axis=axis % x.ndim - x.ndim, padding=0)
+        x = _blur(x, taps=taps, axis=axis % x.ndim - x.ndim, padding=0)
     return x
 
 
@@ -39,7 +39,7 @@ def _blurred_shape(shape: Shape, *, taps: Taps, axis: int, padding: int) -> Shap
 
 
 def _blur_back(upstream: Array, *, taps: Taps, axis: int, padding: int) -> Array:
-    return _blur.bind(upstream, taps=taps[::-1], axis=axis, padding=len(taps) - 1 - padding)
+    return _blur(upstream, taps=taps[::-1], axis=axis, padding=len(taps) - 1 - padding)
 
 
-_blur = linear_primitive("blur", _blur_along, _blurred_shape, _blur_back)
+_blur = linear_map("blur", _blur_along, _blurred_shape, _blur_back)

@@ -1,5 +1,6 @@
 """A mesh axis, inside `shard_map`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,9 +10,24 @@ from dualloss.ops.dispatch import Array
 from dualloss.ops.groups import Group, Rows
 
 
+def varying_axes(x: Array) -> frozenset[Any]:
+    """The mesh axes along which devices may hold different values of `x`."""
+    return frozenset(jax.typeof(x).manual_axis_type.varying)
+
+
+def varying_like(x: Array, others: Sequence[Array]) -> Array:
+    """`x`, marked as varying wherever the arrays that it came from do."""
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return x
+    missing = frozenset().union(*map(varying_axes, others)) - varying_axes(x)
+    return lax.pcast(x, tuple(sorted(missing)), to="varying") if missing else x
+
+
 class MeshAxis(Group):
+    """One axis, or a tuple of them taken as one."""
+
     def __init__(self, name: Any) -> None:
-        self.name = name
+        self.name, self.names = name, name if isinstance(name, tuple) else (name,)
         try:
             self.size, self.rank = lax.axis_size(name), lax.axis_index(name)
         except NameError:
@@ -20,9 +36,10 @@ class MeshAxis(Group):
                 "need no over="
             ) from None
 
-    def may_differ(self, x: Array, batch: Group) -> bool:
-        varying = self.name in jax.typeof(x).manual_axis_type.varying
-        return varying or (isinstance(batch, MeshAxis) and batch.name == self.name)
+    def rows_that_differ(self, x: Array, batch: Group) -> Rows | None:
+        split = varying_axes(x) | set(batch.names if isinstance(batch, MeshAxis) else ())
+        shared = tuple([name for name in self.names if name in split])
+        return MeshAxis(shared).rows(x) if shared else None
 
     def sum(self, x: Array) -> Array:
         return lax.psum(x, self.name)

@@ -15,11 +15,13 @@ from dualloss import tuning
 from dualloss.ops import jax_backend, jax_tiles
 from dualloss.ops.arrays import limits
 from dualloss.ops.dispatch import Array
-from dualloss.ops.product import Product, merge_logsumexp
+from dualloss.ops.product import Product, merge_logsumexp, with_picked
 from dualloss.ops.vectors import inverse_norm
 
 Parts = tuple[Array, Array, Array | None, Array]
 """A product's rows, weight, bias and row scale."""
+Picks = tuple[Array | None, Array | None]
+"""Its picked rows and their slots."""
 
 
 class Plan(NamedTuple):
@@ -38,17 +40,17 @@ def logsumexp(product: Product, row_ids: Array) -> tuple[Array, Array]:
     shards = math.gcd(n_columns, jax.device_count()) if _may_be_sharded() else 1
     even = shards * _even_width(n_columns // shards, max(256, block_size // n_rows // shards))
     width = tuning.current.block_columns or even
-    ids = jnp.arange(n_columns)
+    operands = product[:4], row_ids, jnp.arange(n_columns), (product.picked, product.slots)
     plan = Plan(product.unit_weight, product.operand_dtype, min(width, n_columns), False, False)
     in_xla = functools.partial(_logsumexp, plan)
     if not jax_tiles.serves(product):
-        return in_xla(product[:4], row_ids, ids)
+        return in_xla(*operands)
     budget = tuning.kept_bytes((jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"))
     keep = n_rows * n_columns * (2 if product.operand_dtype else 4) <= budget
     in_triton = functools.partial(_logsumexp, plan._replace(tiled=True, keep=keep))
     # Only the compiler knows where a traced array lives.
     elsewhere = in_triton if tuning.current.triton else in_xla
-    return jax.lax.platform_dependent(product[:4], row_ids, ids, cuda=in_triton, default=elsewhere)  # type: ignore[no-any-return]
+    return jax.lax.platform_dependent(*operands, cuda=in_triton, default=elsewhere)  # type: ignore[no-any-return]
 
 
 def _may_be_sharded() -> bool:
@@ -86,7 +88,9 @@ def _over_blocks(step: Callable[[Any, Any], Any], start: Any, columns: Any, widt
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _logsumexp(plan: Plan, parts: Parts, row_ids: Array, column_ids: Array) -> tuple[Array, Array]:
+def _logsumexp(
+    plan: Plan, parts: Parts, row_ids: Array, column_ids: Array, picks: Picks
+) -> tuple[Array, Array]:
     rows, weight, bias, row_scale = parts
 
     def merged(so_far: tuple[Array, Array], block: Any) -> tuple[Array, Array]:
@@ -105,25 +109,29 @@ def _logsumexp(plan: Plan, parts: Parts, row_ids: Array, column_ids: Array) -> t
 
 @_logsumexp.defjvp
 def _tangent(plan: Plan, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    parts, row_ids, column_ids = primals
+    parts, row_ids, column_ids, (_, slots) = primals
+    (rows, weight, bias, row_scale), (d_rows, d_weight, d_bias, d_scale) = parts, tangents[0]
+    d_picked = tangents[3][0]
     if plan.keep:
         shift, rest, odds = _kernel(plan, parts, row_ids, column_ids, None)
-        total = _change(plan, odds, parts, tangents[0])
+        d_weight = with_picked(d_weight, d_picked, slots)
+        total = _change(plan, odds, parts, (d_rows, d_weight, d_bias, d_scale))
     else:
         shift, rest = _logsumexp(plan, *primals)
-        (rows, weight, bias, row_scale), (d_rows, d_weight, d_bias, d_scale) = parts, tangents[0]
 
         @functools.partial(jax.checkpoint, prevent_cse=False)
-        def in_block(weight: Array, bias: Array, d_weight: Array, d_bias: Array, ids: Array) -> Any:
+        def in_block(columns: Any) -> Any:
+            weight, bias, d_weight, d_bias, ids, slots = columns
             parts = (rows, weight, bias, row_scale)
             if plan.tiled:
                 odds = _kernel(plan, parts, row_ids, ids, shift)[2]
             else:
                 odds = _plain_odds(plan, parts, row_ids, ids, shift)
+            d_weight = with_picked(d_weight, d_picked, slots)
             return _change(plan, odds, parts, (d_rows, d_weight, d_bias, d_scale))
 
-        columns, start = (weight, bias, d_weight, d_bias, column_ids), jnp.zeros_like(rest)
-        total = _over_blocks(lambda total, x: total + in_block(*x), start, columns, plan.width)
+        columns, start = (weight, bias, d_weight, d_bias, column_ids, slots), jnp.zeros_like(rest)
+        total = _over_blocks(lambda total, x: total + in_block(x), start, columns, plan.width)
     return (shift, rest), (jnp.zeros_like(shift), total * jnp.exp(-rest))
 
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from dualloss.ops.dispatch import Array, Axis, Shape, is_number
-from dualloss.ops.jax_linear import linear_primitive
+from dualloss.ops.jax_linear import linear_map
 
 _SLICES = 8
 _LEAST_ENTRIES = 2**16
@@ -114,14 +114,14 @@ def spread(x: Array, axis: int, size: int) -> Array:
     """`x`, to broadcast along `axis`, such that the sum in its gradient is one of ours."""
     if not is_large_on_one_cpu((*x.shape, size)):
         return x
-    return _spread.bind(x, axis=axis % x.ndim - x.ndim, size=size)
+    return _spread(x, axis=axis % x.ndim - x.ndim, size=size)
 
 
 def _stretched(shape: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:
     return (*shape[:axis], size, *shape[axis:][1:])
 
 
-_spread = linear_primitive(
+_spread = linear_map(
     "spread",
     lambda x, axis, size: jnp.broadcast_to(x, _stretched(x.shape, axis, size)),
     _stretched,

@@ -1,6 +1,10 @@
 """Launches the Triton kernel from JAX, if jax-triton is installed."""
 
+import functools
 import importlib.util
+import os
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -8,6 +12,8 @@ import jax.numpy as jnp
 
 from dualloss import tuning
 from dualloss.ops.dispatch import Array, Shape
+from dualloss.ops.jax_backend import has_ampere_or_later
+from dualloss.ops.jax_groups import varying_like
 from dualloss.ops.product import Product
 from dualloss.ops.tiled import Operands, Tiled
 from dualloss.ops.vectors import inverse_norm
@@ -20,9 +26,37 @@ def serves(product: Product) -> bool:
         return tuning.current.triton
     # XLA cannot partition a custom call; inside `shard_map` it need not.
     whole = jax.device_count() == 1 or jax.sharding.get_abstract_mesh().are_all_axes_manual
-    device = jax.local_devices()[0]
-    capable = "cuda" in str(device).lower() and float(device.compute_capability) >= 8
-    return bool(whole and capable and importlib.util.find_spec("jax_triton"))
+    return bool(whole and has_ampere_or_later() and _compiles())
+
+
+@functools.cache
+def _compiles() -> bool:
+    """Tried beforehand: a failure within the user's `jit` could not be caught."""
+    if importlib.util.find_spec("jax_triton") is None:
+        return False  # it is an extra, and XLA is the usual way
+
+    def compile_a_head() -> None:
+        rows, ids = jnp.ones((128, 64)), jnp.arange(128)
+        product = Product(rows, rows, None, rows[:, 0], True, "bfloat16")
+        jax.jit(lambda: tiled(product, ids, ids).logsumexp_and_odds()).lower().compile()
+
+    with ThreadPoolExecutor(1) as outside_any_trace:
+        error = outside_any_trace.submit(compile_a_head).exception()
+    if error is not None:
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+        warnings.warn(f"dualloss cannot use Triton ({cause}), and runs on XLA alone", stacklevel=2)
+    return error is None
+
+
+def _import_jax_triton() -> Any:
+    """Its import blanks or drops Triton's cache folder, without which torch cannot compile."""
+    folder = os.environ.get("TRITON_CACHE_DIR")
+    try:
+        return importlib.import_module("jax_triton")
+    finally:
+        os.environ.pop("TRITON_CACHE_DIR", None)
+        if folder is not None:
+            os.environ["TRITON_CACHE_DIR"] = folder
 
 
 def tiled(product: Product, row_ids: Array, column_ids: Array) -> Tiled:
@@ -48,8 +82,7 @@ def launch(
     odds: Array | None,
     options: dict[str, Any],
 ) -> list[Array]:
-    import jax_triton
-
+    jax_triton = _import_jax_triton()
     from dualloss.kernels.exp_product import exp_product
 
     *arrays, n_rows, n_columns, odds_lines = inputs
@@ -72,4 +105,4 @@ def launch(
             **options,
         )
 
-    return list(call(arrays, odds))
+    return [varying_like(x, arrays) for x in call(arrays, odds)]

@@ -85,7 +85,10 @@ def sigmoid(x: Array) -> Array:
 
 
 def sum(x: Array, axis: Axis, keepdims: Any) -> Array:
-    return np.add.reduce(x, axis, keepdims=keepdims)
+    if x.dtype != np.float32:
+        return np.add.reduce(x, axis, keepdims=keepdims)
+    # numpy adds in pairs only along the innermost axis.
+    return np.add.reduce(x, axis, np.float64, keepdims=keepdims).astype(np.float32)
 
 
 def max(x: Array, axis: Axis, keepdims: Any) -> Array:
@@ -108,7 +111,7 @@ def exp_sum(x: Array, left_out: Array | None, axis: int) -> Array:
     odds = np.exp(x)
     if left_out is not None:
         np.copyto(odds, 0, where=left_out)
-    return np.add.reduce(odds, axis)
+    return sum(odds, axis, False)
 
 
 def at_labels(x: Array, labels: Array, axis: int) -> Array:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from dualloss import tuning
 from dualloss.ops.arrays import arange, cast_like, constant, dtype_name, matmul, take
-from dualloss.ops.dispatch import Array, backend_of, framework_of
+from dualloss.ops.dispatch import HALF_DTYPES, Array, backend_of, framework_of
 from dualloss.ops.elementwise import scale_logits, sqrt, stop_gradient, weigh, where
-from dualloss.ops.reductions import split_logsumexp, sum
+from dualloss.ops.reductions import argsort, split_logsumexp, sum
 from dualloss.ops.vectors import inverse_norm
 
 
@@ -20,6 +20,23 @@ def as_operand(x: Array, like: Array, operand_dtype: str | None) -> Array:
         return x
     fixed = stop_gradient(x)
     return x + (backend_of(x).round_to(fixed, operand_dtype) - fixed)
+
+
+def with_picked(weight: Array, picked: Array | None, slots: Array) -> Array:
+    """`weight`, with the rows that were picked read from there. See `Product`."""
+    if picked is None:
+        return weight
+    absent = slots < 0
+    return where(absent[:, None], cast_like(weight, picked), take(picked, where(absent, 0, slots)))
+
+
+def _first_places(labels: Array, n_classes: int) -> Array:
+    """Where each class first stands in `labels`, or −1."""
+    backend, order = backend_of(labels), argsort(labels)
+    classes = cast_like(arange(n_classes, labels), labels)
+    places = backend.searchsorted(take(labels, order), classes)
+    firsts = take(order, where(places < labels.shape[0], places, 0))
+    return where(take(labels, firsts) == classes, firsts, -1)
 
 
 class Picked(NamedTuple):
@@ -51,6 +68,11 @@ class Product(NamedTuple):
     """Whether each row of `weight` is taken at unit length."""
     operand_dtype: str | None = None
     """The half-precision dtype of the operands, if any."""
+    picked: Array | None = None
+    """Some rows of a half-precision weight, widened. They stand in for those rows, whose gradient
+    as a target and as a rival then cancels before it is rounded."""
+    slots: Array | None = None
+    """For each column, its row in `picked`, or −1."""
 
     def is_large(self) -> bool:
         """Whether working in blocks beats building the matrix."""
@@ -61,6 +83,10 @@ class Product(NamedTuple):
             return bool(n_rows > 0 and n_columns > 0)
         most = backend_of(self.rows).most_dense_logits()
         return bool(n_columns >= 32 and n_rows * n_columns > most)
+
+    def widened(self) -> "Product":
+        """This product with its weight cast once, so that all uses sum its gradient unrounded."""
+        return self._replace(weight=cast_like(self.weight, self.rows))
 
     def scaled(self, scale: Array) -> "Product":
         """This product times a number, or times one number a row."""
@@ -77,7 +103,7 @@ class Product(NamedTuple):
 
     def columns(self, start: int, stop: int) -> Array:
         bias = None if self.bias is None else self.bias[start:stop]
-        return self._replace(weight=self.weight[start:stop], bias=bias).matrix()
+        return self._replace(weight=self.weight[start:stop], bias=bias, picked=None).matrix()
 
     def column(self, index: int) -> Array:
         return self.columns(index, index + 1)[..., 0]
@@ -86,7 +112,7 @@ class Product(NamedTuple):
         return as_operand(weight, self.rows, self.operand_dtype)
 
     def matrix(self) -> Array:
-        weight = self.operand(self.weight)
+        weight = self.operand(with_picked(self.weight, self.picked, self.slots))
         if self.unit_weight and self.operand_dtype is None:
             # Scaling the operands spares the matrix, and its gradient, two passes each.
             rows = self.rows if self.row_scale is None else self.rows * self.row_scale[..., None]
@@ -120,12 +146,14 @@ class Product(NamedTuple):
         return total if self.row_scale is None else total * self.row_scale
 
     def pick(self, columns: Array) -> Picked:
-        if framework_of(self.weight) == "torch" and self.is_large():
-            import dualloss.ops.torch_product as torch_product
-
-            weight_rows, weight = torch_product.gather(self.weight, columns)
-        else:
-            weight_rows, weight = take(self.weight, columns), self.weight
+        weight_rows, weight = self._gather(self.weight, columns)
+        rest = self._replace(weight=weight)
+        if dtype_name(weight) in HALF_DTYPES and math.prod(columns.shape) > 0:
+            # One example of each class reads the weight, and the others read its widened row.
+            slots = _first_places(columns.reshape(-1), self.n_columns())
+            wide = cast_like(weight_rows, self.rows).reshape(-1, weight.shape[1])
+            weight_rows, picked = self._gather(wide, take(slots, columns))
+            rest = rest._replace(picked=picked, slots=slots)
 
         def sine() -> Array:
             x, w = self.rows * self.row_scale[..., None], self.operand(weight_rows)  # type: ignore[index]
@@ -136,8 +164,15 @@ class Product(NamedTuple):
             logit=lambda: self.entries(weight_rows, columns),
             sine=sine,
             weight_rows=lambda: cast_like(weight_rows, self.rows),
-            rest=self._replace(weight=weight),
+            rest=rest,
         )
+
+    def _gather(self, table: Array, indices: Array) -> tuple[Array, Array]:
+        if framework_of(table) == "torch" and self.is_large():
+            import dualloss.ops.torch_product as torch_product
+
+            return torch_product.gather(table, indices)
+        return take(table, indices), table
 
     def logsumexp(self, row_ids: Array) -> tuple[Array, Array]:
         """Each row's `split_logsumexp` over all columns but its id's, in bounded memory."""

@@ -54,9 +54,7 @@ class Shards(NamedTuple):
     ) -> "Shards":
         shape = tuple(embeddings.shape[:-1])
         flat = embeddings.reshape(math.prod(shape), embeddings.shape[-1])
-        exchange = Exchange(
-            classes, classes.rows(flat) if classes.may_differ(flat, batch) else None, shape
-        )
+        exchange = Exchange(classes, classes.rows_that_differ(flat, batch), shape)
         local = project(exchange.spread(embeddings))
         start = classes.rank * -(-n_classes // classes.size)
         if n_classes % classes.size:

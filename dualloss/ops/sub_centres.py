@@ -15,7 +15,7 @@ class SubCentres:
     """Offers what `Product` does, with a column for each class."""
 
     def __init__(self, inner: Product, centres: int, scale: Array = 1.0) -> None:
-        self.inner, self.centres, self.scale = inner, centres, scale
+        self.inner, self.centres, self.scale = inner.widened(), centres, scale
 
     def n_columns(self) -> int:
         return self.inner.n_columns() // self.centres

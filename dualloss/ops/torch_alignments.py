@@ -12,7 +12,8 @@ from dualloss.ops.torch_replay import replay_gradients
 
 
 def log_alignments(logits: Tensor, *others: Any) -> Any:
-    if torch_internals.needs_plain_formula() or logits.numel() == 0 or logits.device.type == "mps":
+    has_kernel = torch_internals.HAS_CTC and logits.device.type in ("cpu", "cuda")
+    if torch_internals.needs_plain_formula() or logits.numel() == 0 or not has_kernel:
         return by_recursion(logits, *others)
     labels, frames, lengths, blank = others
     trains = logits.requires_grad and torch.is_grad_enabled()

@@ -35,6 +35,8 @@ from dualloss.ops.torch_inductor import (
     log1p_of_fraction,
     log_sigmoid,
     matmul,
+    round_to,
+    sum,
     with_slopes,
     zeroed,
 )
@@ -75,16 +77,12 @@ def minimum(a: Any, b: Any) -> Tensor:
     return torch.minimum(*_pair(a, b))
 
 
-def sum(x: Tensor, axis: Axis, keepdims: bool) -> Tensor:
-    return x if axis == () else x.sum(axis, keepdim=keepdims)  # torch reads () as every axis
-
-
 def max(x: Tensor, axis: Axis, keepdims: bool) -> Tensor:
     return x if axis == () else x.amax(() if axis is None else axis, keepdims)
 
 
 def vecdot(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b).sum(-1)
+    return sum(a * b, -1, False)
 
 
 def largest(x: Tensor, axis: int, is_stored: bool = False) -> Tensor:
@@ -93,7 +91,7 @@ def largest(x: Tensor, axis: int, is_stored: bool = False) -> Tensor:
 
 def exp_sum(x: Tensor, left_out: Tensor | None, axis: int) -> Tensor:
     # Left out after the exp, which a compiler can then share with a softmax of `x`.
-    return (x.exp() if left_out is None else torch.where(left_out, 0.0, x.exp())).sum(axis)
+    return sum(x.exp() if left_out is None else torch.where(left_out, 0.0, x.exp()), axis, False)
 
 
 def at_labels(x: Tensor, labels: Tensor, axis: int) -> Tensor:
@@ -134,10 +132,6 @@ def cast(x: Tensor, dtype: str) -> Tensor:
     return x if x.dtype == wanted else x.to(wanted)
 
 
-def round_to(x: Tensor, dtype: str) -> Tensor:
-    return cast(x, dtype).to(x.dtype)
-
-
 def constant(values: Any, like: Tensor, dtype: str) -> Tensor:
     if is_number(values):
         return like.new_full((), values, dtype=getattr(torch, dtype))
@@ -161,10 +155,20 @@ def to_index(x: Tensor) -> Tensor:
     return x.long()
 
 
+def assign(x: Tensor, value: Any) -> Tensor:
+    """Overwrite `x`, which may be a DTensor, with a whole array."""
+    value = value if torch.is_tensor(value) else torch.tensor(value, dtype=x.dtype, device="cpu")
+    if hasattr(x, "device_mesh"):
+        from torch.distributed.tensor import distribute_tensor
+
+        value = distribute_tensor(value, x.device_mesh, x.placements, src_data_rank=None)  # type: ignore[attr-defined]
+    return x.copy_(value)
+
+
 INITIALISERS: dict[str, Callable[[Tensor, float, torch.Generator | None], Tensor]] = {
     "uniform": lambda x, bound, generator: x.uniform_(-bound, bound, generator=generator),
     "normal": lambda x, std, generator: x.normal_(0, std, generator=generator),
-    "full": lambda x, value, generator: x.fill_(value),
+    "full": lambda x, value, generator: x.fill_(value) if is_number(value) else assign(x, value),
 }
 
 

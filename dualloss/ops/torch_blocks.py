@@ -60,15 +60,17 @@ class Blocks:
         return shift, total.masked_fill_(total == 0, 1).log_()
 
     def backward(self, shift: Tensor, row_factor: Tensor, wanted: list[bool]) -> list[Tensor]:
-        """The gradients of the rows, weight, bias and row scale, given g/Z as `row_factor`.
+        """The gradients of the rows, weight, bias, row scale and picked rows, given g/Z.
 
         Those that are not `wanted` are empty.
         """
         rows, weight, bias = self.product[:3]
-        for_rows, for_weight, for_bias, for_scale = wanted
+        for_rows, for_weight, for_bias, for_scale, for_picked = wanted
         pull, bias_pull = rows.new_zeros(rows.shape), rows.new_zeros(len(rows))
         weight_grad = with_huge_pages(weight.new_empty(weight.shape if for_weight else 0))
         bias_grad = rows.new_empty(len(weight) if for_bias else 0)
+        # Its last row takes the columns that were not picked, whose slot is −1.
+        picked_grad = rows.new_zeros(len(rows) + 1 if for_picked else 1, rows.shape[1])
         for index, columns in enumerate(self.blocks):
             block = self.reopen(index, shift)
             factor = (row_factor * block.correction)[:, None]
@@ -78,13 +80,20 @@ class Blocks:
                 finite_bias = bias[columns, None].nan_to_num(math.nan, neginf=0)
                 bias_pull += (factor * self.times(block.odds, finite_bias))[:, 0]
             if for_weight:
-                self.write_weight_gradient(block, factor * self.scaled_rows, weight_grad[columns])
+                out = weight_grad[columns]
+                gradient = self.weight_gradient(block, factor * self.scaled_rows, out)
+                if for_picked:
+                    slots = self.product.slots[columns]  # type: ignore[index]
+                    picked_grad[slots] = gradient
+                    gradient.masked_fill_(slots[:, None] >= 0, 0)
+                if gradient is not out:
+                    out.copy_(gradient)
             if for_bias:
                 bias_grad[columns] = self.times((factor * self.row_scale[:, None]).T, block.odds)[0]
             del block  # or two would be alive at once
         scale_grad = (pull * rows).sum(1) + bias_pull if for_scale else rows.new_empty(0)
         rows_grad = pull.mul_(self.row_scale[:, None]) if for_rows else rows.new_empty(0)
-        return [rows_grad, weight_grad, bias_grad, scale_grad]
+        return [rows_grad, weight_grad, bias_grad, scale_grad, picked_grad[:-1]]
 
     def reopen(self, index: int, shift: Tensor) -> Block:
         columns = self.blocks[index]
@@ -98,13 +107,14 @@ class Blocks:
     def times(self, a: Tensor, b: Tensor) -> Tensor:
         return dot_rows(a, b.T) if min(len(a), b.shape[1]) > 1 else a @ b
 
-    def write_weight_gradient(self, block: Block, weighted_rows: Tensor, out: Tensor) -> None:
+    def weight_gradient(self, block: Block, weighted_rows: Tensor, out: Tensor) -> Tensor:
+        """A block's gradient, not yet rounded. `out` may be used for it."""
         gradient = self.times(weighted_rows.T, block.odds).T
         if block.inverse_norm is not None:
             gradient = gradient.contiguous()
             radial = (gradient * block.weight).sum(1, keepdim=True)
             gradient.addcmul_(block.weight, radial, value=-1).mul_(block.inverse_norm)
-        out.copy_(gradient)
+        return gradient
 
     def _weight(self, columns: slice) -> tuple[Tensor, Tensor | None]:
         """A block of the weight as the product takes it, and the inverse norms that scaled it."""

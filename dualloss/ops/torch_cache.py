@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from dualloss import tuning
-from dualloss.ops import torch_internals
+from dualloss.ops import torch_internals, torch_triton
 from dualloss.ops.torch_kernel import Kernel
 
 # A model of eager time in seconds, backward pass included. It counts and never reads a clock, so
@@ -72,8 +72,11 @@ class Kernels:
             return None
         if self.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             return None
+        if self.device.type == "cuda" and not torch_triton.is_usable():
+            self.can_compile = False
+            return None
         try:
-            return self._compile(tensors, always)
+            return self._compile(tensors)
         except StaysEager:
             self.untraceable.add(layout)
             # Other sizes may do better, but must not each pay for a trace.
@@ -104,16 +107,20 @@ class Kernels:
             self.untraceable.clear()
         self.by_layout[layout] = next((k for k in self.compiled if k.accepts(tensors)), None)
 
-    def _compile(self, tensors: Sequence[Tensor], always: bool) -> Kernel | None:
+    def _compile(self, tensors: Sequence[Tensor]) -> Kernel | None:
         try:
             with _TRACING:
                 kernel = Kernel(self.function, tensors, self.varying)
-        except StaysEager:
+            # Whatever is amiss with the compiler's private names must show while we can fall back.
+            kernel.accepts(tensors)
+            with torch.no_grad():
+                kernel.launch_for(tensors)(tensors)
+        except (StaysEager, torch.OutOfMemoryError):
             raise
         except Exception as error:
             with torch.no_grad():
                 self.function(tensors)  # a fault in the input is raised here, in its own words
-            if always:
+            if tuning.current.fuse == "always":  # the parity check must not pass by falling back
                 raise
             self.can_compile = False
             reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
@@ -133,7 +140,13 @@ class _Meter(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if isinstance(result, Tensor):
+        # A loop's block may compile within this call.
+        if isinstance(result, Tensor) and torch_internals.is_eager(result):
             self.ops += 1
-            self.elements += 0 if torch_internals.is_view(result) else result.numel()
+            self.elements += 0 if _is_view(result, args) else result.numel()
         return result
+
+
+def _is_view(result: Tensor, arguments: Sequence[Any]) -> bool:
+    first = arguments[0] if arguments else None
+    return isinstance(first, Tensor) and first.untyped_storage() is result.untyped_storage()

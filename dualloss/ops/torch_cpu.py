@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dualloss.ops import numpy_backend, torch_internals
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and (
+_HAS_ONEDNN = torch_internals.HAS_ONEDNN_LINEAR and (
     torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 )
 _LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None

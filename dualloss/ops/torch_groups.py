@@ -6,6 +6,7 @@ gradient is the true one as it stands.
 """
 
 import atexit
+import functools
 import time
 from typing import Any
 
@@ -15,10 +16,13 @@ from torch import Tensor
 
 from dualloss.ops.groups import Group, Rows
 
-# A gloo thread needs the GIL to free a finished collective's tensors, and aborts the process if
-# Python is already shutting down. Once a DTensor exists, `destroy_process_group` no longer joins
-# those threads, so give them their turn.
-atexit.register(time.sleep, 0.2)
+
+@functools.cache
+def _wait_at_exit() -> None:
+    """A gloo thread needs the GIL to free a finished collective's tensors, and aborts the process
+    if Python is already shutting down. Once a DTensor exists, `destroy_process_group` no longer
+    joins those threads, so give them their turn."""
+    atexit.register(time.sleep, 0.2)
 
 
 class ProcessGroup(Group):
@@ -27,16 +31,20 @@ class ProcessGroup(Group):
         self.group = group.get_group() if hasattr(group, "get_group") else group
         if not isinstance(self.group, dist.ProcessGroup):
             raise TypeError(f"with torch tensors, a group must be a process group, got {group!r}")
+        if "gloo" in dist.get_backend_config(self.group):
+            _wait_at_exit()
         self.has_one_batch = False
+        self.ranks = set(dist.get_process_group_ranks(self.group))
         self.size, self.rank = dist.get_world_size(self.group), dist.get_rank(self.group)
 
-    def is_same(self, other: Group) -> bool:
-        ranks = dist.get_process_group_ranks
-        return isinstance(other, ProcessGroup) and ranks(self.group) == ranks(other.group)
+    def overlaps(self, other: Group) -> bool:
+        """Whether some other rank is in both groups."""
+        return isinstance(other, ProcessGroup) and len(self.ranks & other.ranks) > 1
 
-    def may_differ(self, x: Tensor, batch: Group) -> bool:
+    def rows_that_differ(self, x: Tensor, batch: Group) -> Rows | None:
         # A plain tensor does not say. Taking it for each rank's own is right either way.
-        return not self.has_one_batch and (batch.size == 1 or self.is_same(batch))
+        differ = not self.has_one_batch and (batch.size == 1 or self.overlaps(batch))
+        return self.rows(x) if differ else None
 
     def sum(self, x: Tensor) -> Any:
         return _Linear.apply(x, self._all_reduce, self._all_reduce)  # type: ignore[no-untyped-call]

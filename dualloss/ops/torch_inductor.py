@@ -1,5 +1,6 @@
 """Ops that take another form for Inductor, which is slow or inexact on the plain one."""
 
+import math
 from typing import Any
 
 import torch
@@ -8,17 +9,20 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from dualloss.ops import torch_cpu, torch_internals
-from dualloss.ops.dispatch import is_number
+from dualloss.ops.dispatch import Axis, is_number
 from dualloss.ops.elementwise import log1p_series, logistic
+from dualloss.ops.torch_kernel import is_fusing
+
+_LONGEST_FLOAT32_SUM = 512
 
 
 def _is_compiled_for_cpu(x: Tensor) -> bool:
-    return x.is_cpu and (torch.compiler.is_compiling() or torch_internals.is_fusing(x))
+    return x.is_cpu and (torch.compiler.is_compiling() or is_fusing())
 
 
 def _is_reverse_mode(x: Tensor) -> bool:
     """Whether `x` is being compiled, for derivatives that an autograd function can give."""
-    compiled = torch.compiler.is_compiling() or torch_internals.is_fusing(x)
+    compiled = torch.compiler.is_compiling() or is_fusing()
     return compiled and not torch_internals.needs_plain_formula()
 
 
@@ -28,6 +32,36 @@ def expm1(x: Tensor) -> Tensor:
     small = x.abs() < 1  # Inductor computes exp(x) − 1, which has no digits near 0
     near = torch.where(small, x, 0.0)
     return torch.where(small, (near / 2).tanh() * (near.exp() + 1), x.exp() - 1)
+
+
+def sum(x: Tensor, axis: Axis, keepdims: bool) -> Tensor:
+    if axis == ():
+        return x  # torch reads () as every axis
+    if x.dtype == torch.float32 and _is_compiled_for_cpu(x) and _may_be_long(x, axis):
+        # Inductor adds thousands of terms in a row, and the errors of equal terms add up.
+        return x.sum(axis, keepdim=keepdims, dtype=torch.float64).float()
+    return x.sum(axis, keepdim=keepdims)
+
+
+def _may_be_long(x: Tensor, axis: Axis) -> bool:
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    axes = range(x.ndim) if axis is None else (axis,) if isinstance(axis, int) else axis
+    length = math.prod([x.shape[each] for each in axes])
+    return not statically_known_true(length <= _LONGEST_FLOAT32_SUM)
+
+
+def round_to(x: Tensor, dtype: str) -> Any:
+    """With no slope. Inductor would drop the pair of casts, but only in some of their uses."""
+    return _opaque_rounding(x, dtype) if _is_reverse_mode(x) else _rounded(x, dtype)
+
+
+def _rounded(x: Tensor, dtype: str) -> Tensor:
+    return x.to(getattr(torch, dtype)).to(x.dtype)
+
+
+_opaque_rounding = torch.library.custom_op("dualloss::round_to", _rounded, mutates_args=())
+_opaque_rounding.register_fake(_rounded)
 
 
 def log_sigmoid(x: Tensor) -> Any:
@@ -81,7 +115,7 @@ class _Replaced(torch.autograd.Function):
 
 
 def matmul(a: Tensor, b: Tensor, operand_dtype: str | None) -> Any:
-    if a.ndim == b.ndim == 2 and torch_internals.is_fusing(a):
+    if a.ndim == b.ndim == 2 and is_fusing():
         return torch_cpu.traced_product(a, b)
     return a @ b
 

@@ -4,7 +4,9 @@
 shares one recompile limit among all specs, and costs more per call than a small loss does.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -18,6 +20,23 @@ from dualloss.ops.torch_cpu import with_huge_pages
 _PARALLEL_ELEMENTS = 2**16
 _COSTLY = ("dualloss.logsumexp", "dualloss.log_alignments")
 _PLAIN = (Tensor, torch.nn.Parameter)
+_fusing = ContextVar("fusing", default=False)
+
+
+def is_fusing() -> bool:
+    """Whether this thread is tracing a kernel, and so its tensors are stand-ins."""
+    return not torch.compiler.is_dynamo_compiling() and _fusing.get()
+
+
+@contextmanager
+def _tracing() -> Iterator[None]:
+    token = _fusing.set(True)
+    try:
+        # A GPU's backward pass would run in a thread of its own.
+        with torch.autograd.set_multithreading_enabled(False):
+            yield
+    finally:
+        _fusing.reset(token)
 
 
 class Kernel:
@@ -42,6 +61,7 @@ class Kernel:
             torch.no_grad(),
             torch.autocast(tensors[0].device.type, enabled=False),
             torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x),
+            _tracing(),
         ):
             fakes = [
                 _fake(
@@ -82,17 +102,24 @@ class Kernel:
         """Runs the kernel on tensors that are laid out as these are."""
         run, orders = self.run, self.orders
         sizes = [tensors[index].shape[axis] for index, axis in self.symbolic]
-        autocasts = torch.is_autocast_enabled(tensors[0].device.type)
-        if not autocasts and all(type(x) in _PLAIN and x.is_contiguous() for x in tensors):
-            return lambda tensors: run([*tensors, *sizes])
-        if not autocasts:
-            return lambda tensors: run([*map(_packed, tensors, orders), *sizes])
+        packed = all(type(x) in _PLAIN and x.is_contiguous() for x in tensors)
 
         def launch(tensors: Sequence[Tensor]) -> Any:
-            with torch.autocast(tensors[0].device.type, enabled=False):
-                return run([*map(_packed, tensors, orders), *sizes])
+            readable = map(in_memory, tensors)
+            return run([*(readable if packed else map(_packed, readable, orders)), *sizes])
 
-        return launch
+        def without_autocast(tensors: Sequence[Tensor]) -> Any:
+            with torch.autocast(tensors[0].device.type, enabled=False):
+                return launch(tensors)
+
+        return without_autocast if torch.is_autocast_enabled(tensors[0].device.type) else launch
+
+
+def in_memory(x: Tensor) -> Tensor:
+    """`x` as generated code reads it. torch keeps some signs, and some zeros, only as a flag."""
+    if x.is_neg():
+        return x.resolve_neg()
+    return x if x.data_ptr() else torch.zeros(x.shape, dtype=x.dtype, device=x.device)
 
 
 def _without_repeats(graph: Any) -> Any:
@@ -110,20 +137,23 @@ def _generate_code(graph: Any, inputs: list[Any], parallel: bool) -> Any:
     from torch._functorch import config
     from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 
-    import dualloss.ops.torch_repair  # noqa: F401
+    from dualloss.ops import torch_repair
 
+    if not torch_repair.IS_SOUND and inputs[0].is_cpu:
+        raise RuntimeError("this Inductor has a fault that cannot be repaired")
     bare: list[Any] = []
 
     def compile_inner(functional: Any, examples: Any, **options: Any) -> Any:
         signature = len(examples), len(functional.graph.output_node().args[0])
         compiled: Any = compile_fx_inner(functional, examples, **options)
         # A graph with no ops comes back as a bare function.
-        generated = getattr(getattr(compiled, "current_callable", None), "__globals__", {})
+        function = getattr(compiled, "current_callable", None)
+        generated = getattr(function, "__globals__", {})
         allocate = generated.get("empty_strided_cpu")
         if parallel and allocate is not None:
             generated["empty_strided_cpu"] = lambda *layout: with_huge_pages(allocate(*layout))
-        if allocate is not None and signature == (len(inputs), n_outputs):
-            bare.append(compiled.current_callable)
+        if function is not None and signature == (len(inputs), n_outputs):
+            bare.append(function)
         return compiled
 
     n_outputs = len(graph.graph.output_node().args[0])

@@ -12,13 +12,14 @@ from torch.utils.checkpoint import checkpoint
 from dualloss import tuning
 from dualloss.ops import torch_internals
 from dualloss.ops.torch_cache import StaysEager, kernels_for
+from dualloss.ops.torch_kernel import is_fusing
 from dualloss.ops.torch_replay import replay_gradients
 
 
 def map_blocks(
     function: Callable[..., Tensor], split: Sequence[Tensor], shared: Sequence[Tensor], height: int
 ) -> Any:
-    if torch_internals.is_fusing(split[0]):
+    if is_fusing():
         raise StaysEager  # unrolled, every block would be kept for the gradient
     if torch.compiler.is_compiling():
         blocks = zip(*[x.split(height) for x in split], strict=True)

@@ -1,12 +1,13 @@
 """The log-sum-exp primitive as torch custom ops, with their gradients."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from dualloss import tuning
-from dualloss.ops import torch_internals
+from dualloss.ops import torch_internals, torch_triton
 from dualloss.ops.arrays import take
 from dualloss.ops.product import Product
 from dualloss.ops.torch_blocks import Blocks
@@ -16,7 +17,7 @@ from dualloss.ops.torch_tiles import Tiles
 
 _PRODUCT = (
     "Tensor rows, Tensor weight, Tensor? bias, Tensor row_scale, bool unit_weight, "
-    "str? operand_dtype, Tensor row_ids, SymInt width, bool tiled"
+    "str? operand_dtype, Tensor? picked, Tensor? slots, Tensor row_ids, SymInt width, bool tiled"
 )
 
 
@@ -35,13 +36,18 @@ def logsumexp(product: Product, row_ids: Tensor) -> tuple[Any, Any]:
 
 
 def _room(arguments: tuple[Any, ...]) -> list[Tensor]:
-    *_, width, tiled, keep = arguments
-    return (Tiles if tiled else Blocks).room(Product(*arguments[:6]), width) if keep else []
+    *parts, _, width, tiled, keep = arguments
+    return (Tiles if tiled else Blocks).room(Product(*parts), width) if keep else []
 
 
-def _worker(arguments: tuple[Any, ...], kept: list[Tensor]) -> Blocks:
-    row_ids, width, tiled = arguments[6:9]
-    return (Tiles if tiled else Blocks)(Product(*arguments[:6]), row_ids, width, kept)
+def _run(arguments: Sequence[Any], kept: list[Tensor], work: Callable[[Blocks], Any]) -> Any:
+    *parts, row_ids, width, tiled = arguments
+    product = Product(*parts)
+    with torch.autocast(row_ids.device.type, enabled=False):
+        if tiled and not torch_triton.has_failed:
+            with torch_triton.attempt():
+                return work(Tiles(product, row_ids, width, kept))
+        return work(Blocks(product, row_ids, width, [] if tiled else kept))
 
 
 @torch.library.custom_op(
@@ -50,8 +56,7 @@ def _worker(arguments: tuple[Any, ...], kept: list[Tensor]) -> Blocks:
 def _forward(*arguments: Any) -> list[Tensor]:
     """The shift, the rest, and whatever is kept for the backward pass."""
     kept = [with_huge_pages(buffer) for buffer in _room(arguments)]
-    with torch.autocast(arguments[0].device.type, enabled=False):
-        return [*_worker(arguments, kept).forward(), *kept]
+    return [*_run(arguments[:-1], kept, lambda blocks: blocks.forward()), *kept]
 
 
 @_forward.register_fake
@@ -66,43 +71,47 @@ def _(*arguments: Any) -> list[Tensor]:
     schema=f"({_PRODUCT}, Tensor[] kept, Tensor shift, Tensor factor, bool[] wanted) -> Tensor[]",
 )
 def _backward(*arguments: Any) -> list[Tensor]:
-    kept, shift, row_factor, wanted = arguments[9:]
-    with torch.autocast(shift.device.type, enabled=False):
-        return _worker(arguments, kept).backward(shift, row_factor, wanted)
+    return _run(arguments[:-4], arguments[-4], lambda blocks: blocks.backward(*arguments[-3:]))  # type: ignore[no-any-return]
 
 
 @_backward.register_fake
 def _(*arguments: Any) -> list[Tensor]:
-    rows = arguments[0]
-    return [
-        part.new_empty(part.shape) if wanted else (rows if index != 1 else part).new_empty(0)
-        for index, (part, wanted) in enumerate(zip(arguments[:4], arguments[-1], strict=True))
+    rows, (*wanted, for_picked) = arguments[0], arguments[-1]
+    gradients = [
+        part.new_empty(part.shape) if want else (rows if index != 1 else part).new_empty(0)
+        for index, (part, want) in enumerate(zip(arguments[:4], wanted, strict=True))
     ]
+    return [*gradients, rows.new_empty(rows.shape[0] if for_picked else 0, rows.shape[1])]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    ctx.options, ctx.plan = inputs[4:6], inputs[7:9]
+    ctx.options, ctx.plan = inputs[4:6], inputs[9:11]
     ctx.mark_non_differentiable(output[0], *output[2:])
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*inputs[:4], inputs[6], *output)
+    ctx.save_for_backward(*inputs[:4], *inputs[6:9], *output)
 
 
 def _gradients(ctx: Any, upstreams: list[Tensor | None]) -> tuple[Any, ...]:
     upstream, saved = upstreams[1], ctx.saved_tensors
     if upstream is None:
-        return (None,) * 10
-    parts, ids, (shift, rest, *kept) = saved[:4], saved[4], saved[5:]
-    needed = list(ctx.needs_input_grad[:4])
+        return (None,) * 12
+    parts, slots, ids, (shift, rest, *kept) = saved[:5], saved[5], saved[6], saved[7:]
+    needed = [*ctx.needs_input_grad[:4], ctx.needs_input_grad[6]]
+
+    def product_of(parts: Sequence[Any]) -> Product:
+        rows, weight, bias, row_scale, picked = parts
+        unit_weight, operand_dtype = ctx.options
+        return Product(rows, weight, bias, row_scale, unit_weight, operand_dtype, picked, slots)
+
     if torch_internals.is_plain_backward(upstream):
         row_factor = upstream * torch.exp(-rest)
-        grads = _backward(*parts, *ctx.options, ids, *ctx.plan, kept, shift, row_factor, needed)
+        grads = _backward(*product_of(parts), ids, *ctx.plan, kept, shift, row_factor, needed)
     else:
-
-        def replay(parts: list[Any]) -> Any:
-            return Product(*parts, *ctx.options).dense_logsumexp(ids)[1]
-
-        grads = replay_gradients(replay, parts, needed, upstream)
-    return *[grad if need else None for grad, need in zip(grads, needed, strict=True)], *[None] * 6
+        grads = replay_gradients(
+            lambda parts: product_of(parts).dense_logsumexp(ids)[1], parts, needed, upstream
+        )
+    grads = [grad if need else None for grad, need in zip(grads, needed, strict=True)]
+    return *grads[:4], None, None, grads[4], *[None] * 5
 
 
 _forward.register_autograd(_gradients, setup_context=_save)

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dualloss.ops import torch_internals
+from dualloss.ops.torch_kernel import is_fusing
 
 _on_stored: ContextVar[Callable[[Tensor], Any] | None] = ContextVar("on_stored", default=None)
 
 
 def computed_once(x: Tensor) -> Any:
-    if not torch_internals.is_fusing(x):
+    if not is_fusing():
         return x
     on_stored = _on_stored.get()
     return _Stored.apply(x, x) if on_stored is None else on_stored(x)  # type: ignore[no-untyped-call]

@@ -5,7 +5,7 @@ import operator
 
 from dualloss.ops.arrays import computed_once, limits, moveaxis
 from dualloss.ops.dispatch import Array, backend_of, framework_of, is_number
-from dualloss.ops.elementwise import abs, divide_or_zero, minimum, sqrt, where
+from dualloss.ops.elementwise import abs, clip_value, divide_or_zero, minimum, sqrt, where
 from dualloss.ops.reductions import all, sum
 
 Gram = tuple[list[Array], list[Array]]
@@ -34,7 +34,7 @@ def norm(x: Array, axis: int = -1, keepdims: bool = False) -> Array:
 def cosine(a: Array, b: Array) -> Array:
     """Of the angle between vectors on the last axis. With a zero vector it is 0, with slope 0."""
     aa, bb, ab = _gram([a, b])[1]
-    return divide_or_zero(ab, sqrt(aa) * sqrt(bb))
+    return clip_value(divide_or_zero(ab, sqrt(aa) * sqrt(bb)), -1.0, 1.0)
 
 
 def inverse_norm(x: Array, axis: int = -1, keepdims: bool = False) -> Array:

@@ -95,10 +95,12 @@ class Spec(Definition):
         params: Any = None,
         over: Any = None,
         classes_over: Any = None,
+        **scheduled: Any,
     ) -> dict[str, Any]:
         """The state for this training step. Pass it to the step's call as `state=`."""
-        named = self.name_inputs(inputs, {})
+        named = self.name_inputs(inputs, scheduled)
         arguments = {"inputs": named, "mask": mask, "params": params, "state": state}
+        arguments["scheduled"] = self.check_scheduled(scheduled) if scheduled else None
         leaves = engine.run(self, "_updated_leaves", arguments, (), over, classes_over)
         return tree.unflatten(tree.flatten(self.first_state(), []), leaves)  # type: ignore[no-any-return]
 

@@ -5,8 +5,22 @@ from typing import Any
 
 from dualloss import ops
 from dualloss.engine import Context, tree
-from dualloss.ops.dispatch import Array, Shape
-from dualloss.spec.fields import NON_NEGATIVE, Domain
+from dualloss.ops.dispatch import HALF_DTYPES, Array, Shape
+from dualloss.spec.fields import NON_NEGATIVE, Domain, Range
+
+ROUNDING = 2.0**-17
+"""How far interpolating or summing in float32 may take a number from where it should be."""
+_HALF_ROUNDING = {"bfloat16": 2.0**-7, "float16": 2.0**-9}
+_LARGEST_EXACT = {
+    "bool": 1,
+    "int8": 2**7 - 1,
+    "uint8": 2**8 - 1,
+    "int16": 2**15 - 1,
+    "uint16": 2**16 - 1,
+    "bfloat16": 2**8,
+    "float16": 2**11,
+    "float32": 2**24,
+}
 
 
 class Call:
@@ -38,6 +52,37 @@ class Call:
     def require_within(self, limits: Domain, values: Array, argument: str, hint: str = "") -> None:
         self.require(limits.holds(values), values, argument, f"be {limits.description}{hint}")
 
+    def within(self, limits: Domain, x: Array, given: Array, name: str, hint: str = "") -> Array:
+        """`x`, which came from `given`, checked. A rounding error past a bound counts as on it."""
+        if isinstance(limits, Range) and limits.high < math.inf and ops.is_floating(given):
+            fixed = ops.stop_gradient(x)
+            error = ops.clip(fixed, limits.low, limits.high) - fixed
+            x = x + ops.where(ops.abs(error) <= _rounding_of(given), error, 0.0)
+        self.require_within(limits, x, name, hint)
+        return x
+
+    def require_room_for(self, largest: int, x: Array, argument: str) -> None:
+        """Refuse a dtype in which some whole number up to `largest` would have become another."""
+        dtype = ops.dtype_name(x)
+        if dtype in _LARGEST_EXACT and largest > _LARGEST_EXACT[dtype]:
+            expected = f"have a dtype that holds every whole number up to {largest}, such as int64"
+            raise self.error(argument, expected, dtype)
+
+    def require_exact(self, x: Array, argument: str) -> None:
+        """Floating `x` must hold whole numbers that its dtype tells from their neighbours."""
+        self.require(ops.floor(x) == x, x, argument, "be whole numbers")
+        dtype = ops.dtype_name(x)
+        if dtype in _LARGEST_EXACT:
+            expected = f"be integers: {dtype} rounds whole numbers from {_LARGEST_EXACT[dtype]} on"
+            self.require(ops.abs(x) < _LARGEST_EXACT[dtype], x, argument, expected)
+
+    def drop_unit_axis(self, axis: int, ndim: int) -> None:
+        """Take `axis` out of a mask or a weight that has `ndim` axes and size 1 there."""
+        for name in ("mask", "sample_weight"):
+            x = getattr(self, name)
+            if x is not None and x.ndim == ndim and x.shape[axis] == 1:
+                setattr(self, name, squeezed(x, axis))
+
     def require_arrays(self, inputs_too: bool) -> None:
         options = ("mask", "sample_weight", "normalizer", "logits")
         named = [(name, getattr(self, name)) for name in options]
@@ -58,6 +103,8 @@ class Call:
         if not hasattr(x, "shape") or "complex" in ops.dtype_name(x):
             got = ops.dtype_name(x) if hasattr(x, "shape") else f"a {type(x).__name__}"
             raise TypeError(f"{self.name}: expected an array of real numbers, got {got}")
+        if self.dtype == "float32" and ops.dtype_name(x) in HALF_DTYPES:
+            return self.context.widened(x)
         return ops.cast(x, self.dtype)
 
     def constant(self, values: Any) -> Array:
@@ -76,8 +123,10 @@ class Call:
         if self.mask is None:
             return None
         if ops.dtype_name(self.mask) != "bool":
-            self.require((self.mask == 0) | (self.mask == 1), self.mask, "mask", "hold 0 or 1")
-            self.mask = self.mask != 0
+            mask, rounding = self.mask, _rounding_of(self.mask)
+            is_one = (mask >= 1 - rounding) & (mask <= 1 + rounding) if rounding else mask == 1
+            self.require((mask == 0) | is_one, mask, "mask", "hold 0 or 1")
+            self.mask = mask != 0
         return self.align("mask", self.mask, shape)
 
     def without_uncounted(self, x: Array, placeholder: float) -> Array:
@@ -118,7 +167,8 @@ class Call:
         """Weight, mask and reduce one value for each example."""
         shape = tuple(values.shape)
         values = self.floating(values)
-        weights = self.weights(shape, counted)
+        counts = reduction == "mean" and self.normalizer is None  # and so checks them below
+        weights = (self.weights if counts else self.non_negative_weights)(shape, counted)
         values = keep(counted, values if weights is None else ops.weigh(weights, values))
         if self.normalizer is not None and reduction != "mean":
             raise self.error("reduction", "be 'mean' to use a normalizer", repr(reduction))
@@ -136,15 +186,26 @@ class Call:
         return self.group.sum(ops.scaled_sum(values, ops.divide_or_zero(1.0, count)))
 
     def moments(self, x: Array, counted: Array | None) -> tuple[Array, Array]:
-        """The mean and the sample's standard deviation of what counts, over the whole group."""
+        """The mean and the sample's standard deviation of what counts, over the whole group.
+
+        With fewer than two, the deviation is infinite.
+        """
         size = self.total_count(self.count(tuple(x.shape), counted))
-        mean = self.group.sum(ops.sum(keep(counted, x))) / size
+        mean = ops.divide_or_zero(self.group.sum(ops.sum(keep(counted, x))), size)
         squares = self.group.sum(ops.sum(keep(counted, x - mean) ** 2))
-        return mean, ops.where(size > 1, ops.sqrt(squares / (size - 1)), math.nan)
+        return mean, ops.where(size > 1, ops.sqrt(squares / ops.maximum(size - 1, 1.0)), math.inf)
 
     def total_count(self, count: Array) -> Array:
         """A count, which may be a plain number, as an array and over the whole group."""
         return self.group.sum(self.constant(0.0) + count)
+
+
+def _rounding_of(x: Array) -> float:
+    return _HALF_ROUNDING.get(ops.dtype_name(x), ROUNDING) if ops.is_floating(x) else 0.0
+
+
+def squeezed(x: Array, axis: int) -> Array:
+    return x[(slice(None),) * (axis % x.ndim) + (0,)]
 
 
 def keep(counted: Array | None, x: Array, otherwise: float = 0) -> Array:

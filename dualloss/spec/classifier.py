@@ -74,10 +74,8 @@ class Classifier(Headed):
         return call.reduce(self.reduction, values, targets.counted, mass)
 
     def denominator(self, call: Call, one_hot: bool | None) -> Array:
-        given = call.inputs[0]
-        axis = self._distribution_axis(call, given, one_hot)
-        n_classes = self.listed_classes()
-        targets = Targets(call, given, n_classes, axis, self.ignore_index)
+        axis = self._distribution_axis(call, call.inputs[0], one_hot)
+        targets = self.targets_to_count(call, axis, self.listed_classes())
         return call.count(targets.shape, targets.counted, self._mass(call, targets))
 
     def _mass(self, call: Call, targets: Targets) -> Array | None:
@@ -93,7 +91,7 @@ class Classifier(Headed):
         n_classes = self.listed_classes()
 
         def fits(axis: int) -> bool:
-            return n_classes is None or bool(targets.shape[axis] == n_classes)
+            return bool(targets.shape[axis] == n_classes if n_classes else targets.shape[axis] > 1)
 
         axes = [self.class_axis] if self.class_axis is not None else [1, -1]
         axes = [axis for axis in axes if -targets.ndim <= axis < targets.ndim and fits(axis)]

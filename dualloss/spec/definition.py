@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 from dualloss import ops
 from dualloss.engine import Context, tree
 from dualloss.ops.dispatch import Array, Shape, backend_of
+from dualloss.spec import pytrees
 from dualloss.spec.call import Call
 from dualloss.spec.parameters import Parameter
 from dualloss.spec.record import Record
@@ -54,6 +55,7 @@ class Definition(Record):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        pytrees.register(cls)
         for name in sorted(_CALL_KEYWORDS & set(cls.field_kinds)):
             raise TypeError(
                 f"{cls.__name__}: {name} is an argument of every call; rename the field"
@@ -63,6 +65,7 @@ class Definition(Record):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        pytrees.catch_up()
         self.validate()
         object.__setattr__(self, "parameter_layout", self.parameters())
         object.__setattr__(self, "state_layout", self.state_variables())
@@ -160,6 +163,14 @@ class Definition(Record):
 
     def is_reduced(self) -> bool:
         return self.reduction != "none"
+
+    def gives_each_example(self) -> bool:
+        """Whether the result has an entry for each example."""
+        return not self.is_reduced()
+
+    def leads_with_examples(self, ndim: int) -> bool:
+        """Whether axis 0 of a first input with `ndim` axes runs over examples."""
+        return all([term.leads_with_examples(ndim) for term in self.children().values()])
 
     def is_elementwise(self) -> bool:
         """Whether the formula is cheap enough to compute again in place of storing it."""

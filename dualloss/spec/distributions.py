@@ -1,15 +1,36 @@
 """The family of losses between two distributions over the classes."""
 
+import math
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from dualloss import ops
 from dualloss.ops import Array
-from dualloss.spec.call import Call, keep
+from dualloss.spec.call import ROUNDING, Call, keep
 from dualloss.spec.headed import Headed
 from dualloss.spec.targets import Targets, find_axis
 
 if TYPE_CHECKING:
     import numpy as np
+
+
+def divergence_terms(t: Array, p: Array, log_ratio: Array) -> Array:
+    """t·log(t/p) − t + p, given a finite log(p/t) where t is 0.
+
+    Over two distributions these sum to KL(t ‖ p). None is negative, so their sum keeps its digits.
+    """
+    near = (ops.abs(log_ratio) < 0.25) & (t > 0)
+    d, series = ops.where(near, log_ratio, 0.0), 0.0
+    for n in range(13 if ops.dtype_name(t) == "float64" else 7, 1, -1):
+        series = series * d + 1 / math.prod(range(2, n + 1))  # of (exp(d) − 1 − d) / d²
+    return ops.where(near, t * series * d * d, p - t - t * log_ratio)
+
+
+def surplus(t: Array) -> Array:
+    """Each class's share of Σt − 1. Where that is only rounding, it is 0 but keeps its slope."""
+    excess = ops.sum(t, -1, keepdims=True) - 1
+    rounding = ROUNDING * (2.0**-29 if ops.dtype_name(t) == "float64" else 1)
+    noise = ops.stop_gradient(ops.where(ops.abs(excess) <= rounding, excess, 0.0))
+    return (excess - noise) / t.shape[-1]
 
 
 class Divergence(Headed):
@@ -51,7 +72,11 @@ class Divergence(Headed):
 
     def denominator(self, call: Call, one_hot: bool | None) -> Array:
         given, axis = call.inputs[0], None
-        if ops.is_floating(given) and given.ndim > 1 if one_hot is None else one_hot:
+        if (
+            ops.is_floating(given) and math.prod(given.shape[1:]) > 1
+            if one_hot is None
+            else one_hot
+        ):
             axis = find_axis(
                 call.name,
                 ("class_axis", self.class_axis),
@@ -59,9 +84,7 @@ class Divergence(Headed):
                 lambda axis: self.n_classes in (None, given.shape[axis]),
                 lambda: f"n_classes is {self.n_classes}",
             )
-        probabilities = self.takes_probabilities()
-        targets = Targets(call, given, self.n_classes, axis, self.ignore_index, probabilities)
-        return self._count_of(call, targets)
+        return self._count_of(call, self.targets_to_count(call, axis, self.n_classes))
 
     def examples(self, rng: "np.random.Generator") -> tuple[Any, ...]:
         x, labels = super().examples(rng)

@@ -2,9 +2,13 @@
 
 import math
 import numbers
+import sys
 import types
 import typing
+from collections import abc
 from typing import Annotated, Any, Literal, NamedTuple
+
+from dualloss.ops.dispatch import wraps_jax_array
 
 
 class Range(NamedTuple):
@@ -57,6 +61,24 @@ Index = Annotated[int, NON_NEGATIVE]
 INVALID: Any = object()
 
 
+def _plain(value: Any) -> Any:
+    """An array of no axes, such as `np.True_`, as the Python value that it holds."""
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
+def _is_listed(value: Any) -> bool:
+    return isinstance(value, abc.Sequence) and not isinstance(value, (str, bytes))
+
+
+def is_trainable(value: Any) -> bool:
+    """Whether `value` holds an array that may get a gradient, and so cannot become a constant."""
+    if _is_listed(value):
+        return any([is_trainable(item) for item in value])
+    jax = sys.modules.get("jax")
+    traced = jax is not None and (isinstance(value, jax.core.Tracer) or wraps_jax_array(value))
+    return traced or getattr(value, "requires_grad", False) is True
+
+
 class Kind:
     """What a field may hold. This base takes anything hashable."""
 
@@ -68,8 +90,9 @@ class Kind:
 
     def convert(self, value: Any) -> Any:
         """The value to store, or `INVALID`."""
-        if isinstance(value, (list, tuple)):
+        if _is_listed(value):
             return Sequence(self).convert(value)
+        value = _plain(value)
         return INVALID if hasattr(value, "shape") or value.__hash__ is None else value
 
 
@@ -80,8 +103,7 @@ class Number(Kind):
         self.description = noun if limits is None else f"{noun} {limits.description}"
 
     def convert(self, value: Any) -> Any:
-        if getattr(value, "shape", None) == ():
-            value = value.item()
+        value = _plain(value)
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             return INVALID
         if not -1e308 < value < 1e308 or not (self.is_real or value % 1 == 0):  # type: ignore[operator]
@@ -97,6 +119,7 @@ class Choice(Kind):
         self.description = " or ".join(map(repr, choices))
 
     def convert(self, value: Any) -> Any:
+        value = _plain(value)
         for choice in self.choices:
             if isinstance(value, type(choice)) and value == choice:
                 return choice
@@ -118,7 +141,7 @@ class Sequence(Kind):
     def convert(self, value: Any) -> Any:
         if getattr(value, "ndim", 0) > 0:
             value = value.tolist()
-        if not isinstance(value, (list, tuple)) or len(value) == 0:
+        if not _is_listed(value) or len(value) == 0:
             return INVALID
         items = tuple([self.item.convert(item) for item in value])
         return INVALID if any([item is INVALID for item in items]) else items

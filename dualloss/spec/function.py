@@ -1,7 +1,10 @@
 """Makes a spec of a plain function."""
 
+import functools
 import inspect
+import sys
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any, overload
 
@@ -9,6 +12,7 @@ from dualloss.ops import Array
 from dualloss.spec.base import Spec
 
 Formula = Callable[..., Array]
+_classes: weakref.WeakValueDictionary[tuple[int, int], type[Spec]] = weakref.WeakValueDictionary()
 
 
 @overload
@@ -36,26 +40,51 @@ def from_function(function: Formula | None = None, /, *, feature_axes: int = 0) 
 
 
 def _spec_class(function: Formula, feature_axes: int) -> type[Spec]:
+    """One class for each function, so that a copy of a spec equals it."""
+    cls = _classes.get((id(function), feature_axes)) or _new_class(function, feature_axes)
+    _classes[id(function), feature_axes] = cls
+    return cls
+
+
+def _rebuild(function: Formula, feature_axes: int, fields: dict[str, Any]) -> Spec:
+    return _spec_class(function, feature_axes)(**fields)
+
+
+def _new_class(function: Formula, feature_axes: int) -> type[Spec]:
+    named = getattr(function, "func", function)  # a partial has no name
+    name = getattr(named, "__name__", type(named).__name__)
+    name = name if name.isidentifier() else "Lambda"
     arguments = list(inspect.signature(function).parameters.values())
     for argument in arguments:
         if argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD):
-            raise TypeError(f"{function.__name__} must name each argument, got {argument}")
+            raise TypeError(f"{name} must name each argument, got {argument}")
     fields = [a for a in arguments if a.kind is a.KEYWORD_ONLY or a.default is not a.empty]
     names = [field.name for field in fields]
 
     def formula(self: Spec, *inputs: Array) -> Array:
-        return function(*inputs, **{name: getattr(self, name) for name in names})
+        return function(*inputs, **{key: getattr(self, key) for key in names})
+
+    def reduce(self: Spec) -> tuple[Any, ...]:
+        # Unless a decorator put the class in the function's place, pickle cannot find it by name.
+        module = sys.modules.get(cls.__module__)
+        found = functools.reduce(
+            lambda x, key: getattr(x, key, None), cls.__qualname__.split("."), module
+        )
+        if type(self) is not cls or found is cls:
+            return Spec.__reduce__(self)
+        return _rebuild, (function, feature_axes, self.fields())
 
     namespace = {
-        "__module__": function.__module__,
-        "__qualname__": function.__qualname__,
-        "__doc__": function.__doc__,
+        "__module__": named.__module__,
+        "__qualname__": getattr(named, "__qualname__", name),
+        "__doc__": named.__doc__,
+        "__reduce__": reduce,
         "__annotations__": {field.name: _annotation(field) for field in fields},
         **{field.name: field.default for field in fields if field.default is not field.empty},
         "formula": formula,
         "feature_axes": feature_axes,
     }
-    cls: Any = types.new_class(function.__name__, (Spec,), {}, lambda body: body.update(namespace))
+    cls: Any = types.new_class(name, (Spec,), {}, lambda body: body.update(namespace))
     cls.input_names = tuple(argument.name for argument in arguments if argument.name not in names)
     return cls  # type: ignore[no-any-return]
 

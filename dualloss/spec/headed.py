@@ -8,13 +8,20 @@ from dualloss.ops.dispatch import HALF_DTYPES, Array
 from dualloss.ops.shards import Shards
 from dualloss.spec import heads
 from dualloss.spec.base import Spec
-from dualloss.spec.call import Call, keep
+from dualloss.spec.call import Call, keep, squeezed
 from dualloss.spec.definition import Arguments
 from dualloss.spec.fields import Count, Index
 from dualloss.spec.logits import Logits
 from dualloss.spec.parameters import Parameter
-from dualloss.spec.sources import Source
-from dualloss.spec.targets import TARGET_SHAPES, Targets, find_axis, targets_fit
+from dualloss.spec.sources import Cosines, Source
+from dualloss.spec.targets import (
+    TARGET_SHAPES,
+    Targets,
+    find_axis,
+    require_a_batch_or_an_axis,
+    targets_fit,
+    without_unit_axis,
+)
 
 if TYPE_CHECKING:
     import numpy as np
@@ -91,6 +98,9 @@ class Headed(Spec):
     def takes_logits(self) -> bool:
         return True
 
+    def leads_with_examples(self, ndim: int) -> bool:
+        return ndim > 1 and self.class_axis not in (0, -ndim)
+
     def listed_classes(self) -> int | None:
         """The number of classes, if the fields tell it."""
         lists = [getattr(self, name) for name in self.per_class_fields]
@@ -107,6 +117,16 @@ class Headed(Spec):
         """Whether targets with a class axis are probabilities, and not logits."""
         return True
 
+    def targets_to_count(self, call: Call, axis: int | None, n_classes: int | None) -> Targets:
+        """The targets of `count`. `axis` is their class axis; None for labels."""
+        given, unit = call.inputs[0], 1 if self.class_axis is None else self.class_axis
+        if axis is not None:
+            call.drop_unit_axis(axis, given.ndim)
+        elif 0 < unit < given.ndim - 1 and given.shape[unit] == 1:
+            call.drop_unit_axis(unit, given.ndim)
+            given = squeezed(given, unit)
+        return Targets(call, given, n_classes, axis, self.ignore_index, self.takes_probabilities())
+
     def class_parameters(self, prefix: str = "") -> list[str]:
         weight = self.parameter_layout.get("weight")
         names = [] if weight is None or weight.shape[0] == 1 else ["weight", "bias"]
@@ -118,7 +138,14 @@ class Headed(Spec):
     def read_targets(self, call: Call, axis: int) -> Targets:
         x, given = call.inputs
         n_classes = self._n_classes(x, axis)
+        if n_classes < 2:
+            expected = "have a logit for each of at least 2 classes (BCE takes one an example)"
+            raise call.error("the input", expected, f"the shape {tuple(x.shape)}")
         self._check_classes(n_classes)
+        is_known = self.class_axis is not None or self.listed_classes() is not None
+        require_a_batch_or_an_axis(call, x, given, is_known)
+        given = without_unit_axis(given, x.ndim, axis)
+        call.drop_unit_axis(axis, x.ndim)
         axis_in_targets = axis if given.ndim == x.ndim else None
         checked = self.takes_probabilities()
         return Targets(call, given, n_classes, axis_in_targets, self.ignore_index, checked)
@@ -179,7 +206,9 @@ class Headed(Spec):
         embeddings = ops.moveaxis(keep(counted, x, 1.0), axis, -1)
 
         def project(embeddings: Array) -> Any:
-            return head.project(embeddings, self.params, operand_dtype(call))
+            product = head.project(embeddings, self.params, operand_dtype(call))
+            is_built = isinstance(product, ops.Product) and not product.is_large()
+            return product.widened() if is_built else product
 
         product = None
         if self.params.are_shards:
@@ -189,7 +218,8 @@ class Headed(Spec):
         elif matrix is None or call.params:
             product = project(embeddings)
         matrix = None if matrix is None else ops.moveaxis(keep(counted, matrix), axis, -1)
-        return Source(labels, matrix, x.ndim - 1, product, embeddings)
+        kind = Cosines if targets is None and isinstance(head, heads.Cosine) else Source
+        return kind(labels, matrix, x.ndim - 1, product, embeddings)
 
     def _unlabelled(self, call: Call) -> tuple[Logits, int]:
         x = call.floating(call.inputs[0])

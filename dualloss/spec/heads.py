@@ -51,11 +51,16 @@ class Linear(Head):
 
 
 class SharedRow(Linear):
-    """x·w + bₖ: one row for all outputs, so that they differ only by their biases."""
+    """x·w + bₖ: one row for all outputs, so that they differ only by their biases.
+
+    Those start as the log-odds of exceeding each rank, were all ranks equally likely.
+    """
 
     def parameters(self) -> dict[str, Parameter]:
         weight = Parameter.uniform((1, self.embedding_dim), 1 / math.sqrt(self.embedding_dim))
-        return {"weight": weight, "bias": Parameter.full((self.n_outputs,), 0.0)}
+        odds = [(self.n_outputs - k) / (k + 1) for k in range(self.n_outputs)]
+        bias = Parameter.full((self.n_outputs,), tuple([math.log(each) for each in odds]))
+        return {"weight": weight, "bias": bias}
 
     def project(self, embeddings: Array, params: Variables, operand_dtype: str | None) -> Any:
         weight = ops.broadcast_to(params["weight"], (self.n_outputs, self.embedding_dim))

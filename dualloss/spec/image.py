@@ -12,6 +12,8 @@ from dualloss.spec.targets import find_axis
 if TYPE_CHECKING:
     import numpy as np
 
+_MOST_COLOURS = 4
+
 
 class Window:
     """A Gaussian window that slides over the spatial axes, without padding."""
@@ -44,12 +46,15 @@ class Window:
         return ops.divide_or_zero(ops.mean(keep(self.counted, values), self.axes), share)
 
     def halve(self, x: Array) -> Array:
-        """`x` averaged over pairs of pixels along each spatial axis; an odd one starts with a 0."""
+        """`x` averaged over pairs of pixels along each spatial axis; an odd last one stays."""
         for axis in self.axes:
-            if x.shape[axis] > 1:
-                x = ops.pad(x, axis, 1, 0) if x.shape[axis] % 2 else x
-                pairs = x.reshape(*x.shape[:axis], x.shape[axis] // 2, 2, *x.shape[axis + 1 :])
-                x = ops.mean(pairs, axis + 1)
+            size = x.shape[axis]
+            if size > 1:
+                half = (size + 1) // 2
+                if not ops.is_number(size) or size % 2:  # a symbolic size may be odd
+                    longer = ops.concatenate([x, ops.slice_axis(x, axis, -1, None)], axis)
+                    x = ops.slice_axis(longer, axis, 0, 2 * half)
+                x = ops.mean(x.reshape(*x.shape[:axis], half, 2, *x.shape[axis + 1 :]), axis + 1)
         return x
 
     def halved(self) -> "Window":
@@ -80,11 +85,18 @@ class Image(Spec):
     def smallest_side(self) -> int:
         return self.window_size
 
+    def check_integers(self, call: Call, name: str, image: Array) -> None:
+        """State any conditions on an image that came as integers."""
+
     def evaluate(self, call: Call) -> Array:
         x, y = call.floating(call.inputs[0]), call.floating(call.inputs[1])
         call.require_same_shape((x, y))
         window, counted = self._window(call, x)
-        values = self.formula(keep(counted, x), keep(counted, y), window)
+        x, y = keep(counted, x), keep(counted, y)
+        for name, given, image in zip(call.names, call.inputs, (x, y), strict=True):
+            if "int" in ops.dtype_name(given):
+                self.check_integers(call, name, image)
+        values = self.formula(x, y, window)
         channels = self.counted_channels(window)
         if channels is None:
             return call.reduce(self.reduction, ops.mean(values, 1), None)
@@ -120,13 +132,21 @@ class Image(Spec):
         def spatial(channel_axis: int) -> tuple[int, ...]:
             return tuple([axis for axis in range(1, len(shape)) if axis != channel_axis])
 
-        channel_axis = find_axis(
-            call.name,
-            ("channel_axis", self.channel_axis),
-            shape,
-            lambda axis: axis > 0 and all([shape[each] >= side for each in spatial(axis)]),
-            lambda: f"each spatial axis needs {side} pixels",
-        )
+        def fits(axis: int) -> bool:
+            return axis > 0 and all([shape[each] >= self.window_size for each in spatial(axis)])
+
+        needs = f"each spatial axis needs {side} pixels"
+        field = ("channel_axis", self.channel_axis)
+        channel_axis = find_axis(call.name, field, shape, fits, lambda: needs)
+        if not all([shape[axis] >= side for axis in spatial(channel_axis)]):
+            raise ValueError(
+                f"{call.name}: {needs}, got {shape} with channel_axis at {channel_axis}"
+            )
+        if self.channel_axis is None and len(shape) == 3 and shape[channel_axis] > _MOST_COLOURS:
+            raise ValueError(
+                f"{call.name}: the shape {shape} could be grey images, which need a channel axis "
+                "of size 1, or signals, for which you set channel_axis"
+            )
         counted = call.counted(shape)
         holes = None if counted is None else call.floating(~counted)
         taps = ops.gaussian_taps(self.window_size, self.sigma)

@@ -1,15 +1,37 @@
 """What the torch, NNX and Linen modules share: a spec, called with the variables they store."""
 
-from typing import Any
+from typing import Any, Self
 
 from dualloss.ops import Array
 from dualloss.spec.base import Spec
+
+_MODULE_NAMES = ("spec", "training", "name", "parent")
 
 
 class Lowered:
     """A lowering stores each parameter and state variable, and a child module for each term."""
 
     spec: Spec
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Refuse what would look like a setting and change nothing."""
+        spec = vars(self).get("spec")
+        if spec is not None and name == "spec" and vars(self).get("_is_term") and value != spec:
+            raise AttributeError("a term follows its sum; assign a new sum to the sum's `spec`")
+        if spec is not None and name in _settings_of(spec):
+            raise AttributeError(
+                f"setting {name} on the module would have no effect. A number can go to each call, "
+                f"as in loss(x, y, margin=m) or weights={{term: w}}; for any field, assign "
+                "loss.spec = loss.spec.replace(...)"
+            )
+        super().__setattr__(name, value)
+        if spec is not None and name == "spec":
+            for term, child in value.children().items():
+                vars(getattr(self, term))["spec"] = child
+
+    def _as_term(self) -> Self:
+        self._is_term = True
+        return self
 
     def _read(self, name: str) -> Array:
         raise NotImplementedError
@@ -55,13 +77,17 @@ class Lowered:
         params, state = options.pop("params", None), options.pop("state", None)
         params = self.get_params() if params is None else params
         stored = self.get_state() if state is None else {}
-        if not (stored and self._advances_state()):
+        owners = {name: getattr(self, name) for name in self.spec.children() if name in stored}
+        advancing = [name for name in stored if owners.get(name, self)._advances_state()]
+        if not advancing:
             return self.spec(*inputs, params=params, state=state or stored, **options)
-        named = self.spec.name_inputs(self.spec.split_logits(inputs, None)[0], dict(options))
-        shared = {key: options.get(key) for key in ("mask", "over", "classes_over")}
-        state = self.spec.update(stored, *named.values(), params=params, **shared)
-        loss = self.spec(*inputs, params=params, state=state, **options)
-        self._store(state)  # only now, so that a call which raises changes nothing
+        unread = ("sample_weight", "normalizer", "logits")
+        shared = {key: value for key, value in options.items() if key not in unread}
+        positional = self.spec.split_logits(inputs, None)[0]
+        updated = self.spec.update(stored, *positional, params=params, **shared)
+        advanced = {name: updated[name] for name in advancing}
+        loss = self.spec(*inputs, params=params, state={**stored, **advanced}, **options)
+        self._store(advanced)  # only now, so that a call which raises changes nothing
         return loss
 
     def _collect(self, layout: str) -> dict[str, Any]:
@@ -80,11 +106,19 @@ class Lowered:
                 self._write(name, value)
 
 
+def _settings_of(spec: Spec) -> set[str]:
+    """The names of the fields and weights of a spec and its terms, but for the module's own."""
+    names = {"weight", "weights", "bias"}
+    for each in (spec, *spec.children().values()):
+        names |= {*each.field_kinds, *each.config_aliases}
+    return names - {*spec.parameter_layout, *spec.state_layout, *spec.children(), *_MODULE_NAMES}
+
+
 def check_spec(spec: object, module: type) -> None:
     """Refuse what is no spec, and names that would hide the module's own attributes."""
     if not isinstance(spec, Spec):
         hint = f"; call it, as in {spec.__name__}()" if isinstance(spec, type) else ""
         raise TypeError(f"Loss takes a spec, got {spec!r}{hint}")
     for name in (*spec.parameter_layout, *spec.state_layout, *spec.children()):
-        if hasattr(module, name) or name in ("spec", "training", "name", "parent"):
+        if hasattr(module, name) or name in _MODULE_NAMES:
             raise ValueError(f"{name!r} is an attribute of the module; choose another name")

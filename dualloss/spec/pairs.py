@@ -38,7 +38,9 @@ class Similarities:
         masked = counted is not None or call.group.size > 1
         switch = ops.where(self._all_counts > 0, call.constant(0.0), -math.inf) if masked else None
         columns = rows.gather(others / ops.magnitude(others))
-        self._product = cosines(anchors, columns, operand_dtype(call))._replace(bias=switch)
+        # In a tight cluster the gradient is a small difference, which half precision would lose.
+        rounding = operand_dtype(call) if self._is_paired else None
+        self._product = cosines(anchors, columns, rounding)._replace(bias=switch)
 
     @property
     def logits(self) -> Logits:
@@ -146,12 +148,14 @@ class Labelled(InBatch):
 
     def evaluate(self, call: Call) -> Array:
         size, labels = self.check_embeddings(call), call.inputs[1]
+        labels = labels[:, 0] if tuple(labels.shape) == (size, 1) else labels
+        call.drop_unit_axis(1, 2)
         if tuple(labels.shape) != (size,):
             raise call.error("labels", f"have the shape {(size,)}", tuple(labels.shape))
         counted = call.counted((size,))
         if ops.is_floating(labels):
             labels = keep(counted, labels)
-            call.require(ops.floor(labels) == labels, labels, "labels", "be whole numbers")
+            call.require_exact(labels, "labels")
         labels = ops.to_index(labels)
         counted = both(counted, None if self.ignore_index is None else labels != self.ignore_index)
         x = self.read_embeddings(call, 0, counted)
@@ -182,8 +186,7 @@ class Tuples(Spec):
         if tuple(inputs[-1].shape) != shape:
             raise call.error("target", f"have the shape {shape}", tuple(inputs[-1].shape))
         target = call.without_uncounted(inputs[-1], 1.0)
-        call.require_within(self.target_domain, target, "target")
-        return [*kept, target]
+        return [*kept, call.within(self.target_domain, target, call.inputs[-1], "target")]
 
     def examples(self, rng: "np.random.Generator") -> tuple[Any, ...]:
         *embeddings, last = (rng.normal(0, 0.7, (8, 5)) for _ in self.input_names)

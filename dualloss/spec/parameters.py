@@ -8,8 +8,8 @@ from dualloss.ops.dispatch import Array, Shape, framework_of
 class Parameter(NamedTuple):
     shape: Shape
     distribution: Literal["uniform", "normal", "full"]
-    size: float
-    """The uniform's bound, the normal's standard deviation, or the constant."""
+    size: Any
+    """The uniform's bound, the normal's standard deviation, or the constant or constants."""
 
     @classmethod
     def uniform(cls, shape: Shape, bound: float) -> "Parameter":
@@ -20,7 +20,7 @@ class Parameter(NamedTuple):
         return cls(shape, "normal", std)
 
     @classmethod
-    def full(cls, shape: Shape, value: float) -> "Parameter":
+    def full(cls, shape: Shape, value: float | tuple[float, ...]) -> "Parameter":
         return cls(shape, "full", value)
 
     def draw(self, backend: Any, generator: Any) -> Array:

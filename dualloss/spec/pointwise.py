@@ -41,13 +41,10 @@ class Pointwise(Spec):
         )
         call.require_same_shape(inputs)
         kept = []
-        for name, x in zip(call.names, inputs, strict=True):
+        for name, x, given in zip(call.names, inputs, call.inputs, strict=True):
             domain = self.domain_of(name)
-            kept.append(
-                call.without_uncounted(x, 0.5 if domain is None or domain.holds(0.5) else 1.0)
-            )
-            if domain is not None:
-                call.require_within(domain, kept[-1], name)
+            x = call.without_uncounted(x, 0.5 if domain is None or domain.holds(0.5) else 1.0)
+            kept.append(x if domain is None else call.within(domain, x, given, name))
         return kept
 
     def _values(self, inputs: list[Array]) -> Array:

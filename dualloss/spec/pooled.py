@@ -7,7 +7,7 @@ from dualloss import ops
 from dualloss.ops import Array
 from dualloss.ops.groups import Group
 from dualloss.spec.base import Spec
-from dualloss.spec.call import Call
+from dualloss.spec.call import Call, keep
 from dualloss.spec.fields import NonNegative
 from dualloss.spec.headed import Headed
 
@@ -21,6 +21,8 @@ class Entries(NamedTuple):
     counted: Array | None
     axis: int
     per_sample: bool
+    kept: Array | None = None
+    """False for a class that is ignored."""
 
     @classmethod
     def of(
@@ -46,7 +48,7 @@ class Entries(NamedTuple):
         """Each class's sum of `x`, over one sample or over the batch on all devices."""
         axes = tuple([each for each in range(int(self.per_sample), x.ndim) if each != self.axis])
         total = ops.computed_once(ops.sum(x, axes))
-        return total if self.per_sample else group.sum(total)
+        return keep(self.kept, total if self.per_sample else group.sum(total))
 
     def listed(self, group: Group) -> list[Array]:
         """The three arrays as [classes, entries], or as [batch, classes, entries]."""
@@ -56,6 +58,11 @@ class Entries(NamedTuple):
         flat = [ops.moveaxis(x, self.axis, -1).reshape(-1, x.shape[self.axis]) for x in self[:3]]
         rows = group.rows(flat[0])
         return [rows.gather(x).T for x in flat]
+
+
+def is_a_class(index: int | None, n_classes: int) -> bool:
+    """A single channel's 0 and 1 are the values of its mask."""
+    return index is not None and n_classes > 1 and 0 <= index < n_classes
 
 
 class Pooled(Spec):
@@ -79,14 +86,21 @@ class Pooled(Spec):
     def is_mean(self) -> bool:
         return False
 
+    def gives_each_example(self) -> bool:
+        return False
+
     def weighted_losses(
-        self, call: Call, entries: Entries, first: int
+        self, call: Call, entries: Entries, first: int, ignored: int | None
     ) -> tuple[Array, Array | None]:
         """The weighted loss and the weight of each class from `first` on."""
         n_classes = entries.p.shape[entries.axis]
-        losses, mass = self.class_losses(
-            entries.from_class(first) if first else entries, call.group
-        )
+        entries = entries.from_class(first) if first else entries
+        if is_a_class(ignored, n_classes):
+            entries = entries._replace(kept=ops.arange(n_classes, entries.p)[first:] != ignored)
+        losses, mass = self.class_losses(entries, call.group)
+        if entries.kept is not None and losses.shape[-1] == n_classes - first:
+            losses = keep(entries.kept, losses)
+            mass = keep(entries.kept, call.constant(1.0) if mass is None else mass)
         if self.class_weights is not None:
             if len(self.class_weights) != n_classes:
                 expected = f"have one entry for each of the {n_classes} classes"
@@ -126,4 +140,6 @@ class PooledClassifier(Pooled, Headed):
         weights = None if weights is None else ops.expand_dims(weights, axis)
         p, t = ops.softmax(source.matrix(), axis), targets.per_class(call, axis)
         entries = Entries.of(p, t, targets.counted_along(axis), weights, axis, False)
-        return self.reduce_classes(call, *self.weighted_losses(call, entries, 0), entries)
+        return self.reduce_classes(
+            call, *self.weighted_losses(call, entries, 0, self.ignore_index), entries
+        )

@@ -5,7 +5,7 @@ import inspect
 import sys
 from typing import Any, ClassVar, Self, dataclass_transform
 
-from dualloss.spec.fields import INVALID, Kind, kind_of
+from dualloss.spec.fields import INVALID, Kind, is_trainable, kind_of
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -22,6 +22,7 @@ class Record:
         # A dataclass would ignore `gamma = 3` in a subclass, for want of an annotation.
         cls.__annotations__ = {name: Any for name in kinds if name in vars(cls)} | annotations
         dataclasses.dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False)
+        cls.__setattr__ = _keep_field  # type: ignore[assignment, method-assign]
         cls.field_kinds = {field.name: kinds[field.name] for field in dataclasses.fields(cls)}
 
     def __post_init__(self) -> None:
@@ -31,6 +32,11 @@ class Record:
     @classmethod
     def checked(cls, name: str, value: Any) -> Any:
         """`value` as the field `name` would store it."""
+        if is_trainable(value):
+            raise TypeError(
+                f"{cls.__name__}: {name} is a parameter or a traced array, which a field would "
+                f"freeze. Pass a number to the call, as in loss(x, y, {name}=value), or detach it"
+            )
         converted = cls.field_kinds[name].convert(value)
         if converted is INVALID:
             expected = cls.field_kinds[name].description
@@ -69,6 +75,14 @@ class Record:
     def __repr__(self) -> str:
         listed = ", ".join(f"{name}={value!r}" for name, value in self.changed_fields().items())
         return f"{type(self).__name__}({listed})"
+
+
+def _keep_field(record: Record, name: str, value: Any) -> None:
+    """Only its own value may be assigned to a field, as Lightning does to copy a dataclass."""
+    if name not in record.field_kinds or record.checked(name, value) != getattr(record, name):
+        raise dataclasses.FrozenInstanceError(
+            f"{type(record).__name__} is frozen; replace({name}=...) makes another"
+        )
 
 
 def _rebuild(cls: type[Record], fields: dict[str, Any]) -> Record:

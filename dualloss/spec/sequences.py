@@ -43,6 +43,11 @@ class Transcription(Spec):
         if labels.ndim not in (1, 2) or (labels.ndim == 2 and labels.shape[0] != batch):
             expected = "be [batch, longest] or all joined in one vector (is batch_first right?)"
             raise call.error("targets", expected, f"{tuple(labels.shape)} for a batch of {batch}")
+        call.require_room_for(n_classes - 1, labels, "targets")
+        call.require_room_for(time, call.inputs[2], "input_lengths")
+        call.require_room_for(
+            time if labels.ndim == 1 else labels.shape[1], call.inputs[3], "target_lengths"
+        )
         frames = self._lengths(call, 2, batch, time, counted)
         lengths = self._lengths(call, 3, batch, labels.shape[-1], counted)
         if labels.ndim == 1:
@@ -60,6 +65,9 @@ class Transcription(Spec):
         if self.reduction == "mean":
             values = values / call.floating(ops.where(lengths == 0, 1, lengths))
         return call.reduce(self.reduction, values, counted)
+
+    def leads_with_examples(self, ndim: int) -> bool:
+        return self.batch_first
 
     def denominator(self, call: Call, one_hot: bool | None) -> Array:
         """Count padded targets or, for joined ones, their lengths."""

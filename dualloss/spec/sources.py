@@ -40,7 +40,7 @@ class Source:
     def matrix(self) -> Array:
         """Classes on `self.axis`."""
         if self._matrix is None:
-            self._matrix = self.product.matrix()
+            self._matrix, self.is_lazy = self.product.matrix(), False
         return self._matrix
 
     def n_columns(self) -> int:
@@ -134,6 +134,16 @@ class Source:
             return sine
         # Near ±1 a cosine has lost the angle to rounding; the two unit vectors still hold it.
         return ops.where((ops.abs(cosine) > 0.99) & has_weight_row, self.picked().sine(), sine)
+
+
+class Cosines(Source):
+    """A cosine head's output as users get it: within [−1, 1], whatever rounding did."""
+
+    def matrix(self) -> Array:
+        return ops.clip_value(super().matrix(), -1.0, 1.0)
+
+    def column(self, index: int) -> Array:
+        return ops.clip_value(super().column(index), -1.0, 1.0)
 
 
 class Blend(Source):

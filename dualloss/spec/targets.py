@@ -5,10 +5,10 @@ from typing import Any
 
 from dualloss import ops
 from dualloss.ops.dispatch import Array, Shape
-from dualloss.spec.call import Call, both, keep
+from dualloss.spec.call import ROUNDING, Call, both, keep, squeezed
 from dualloss.spec.fields import PROBABILITY
 
-TARGET_SHAPES = "(labels have no class axis; distributions have a whole one)"
+TARGET_SHAPES = "(labels have no class axis, or one of size 1; distributions have a whole one)"
 
 
 def find_axis(
@@ -42,9 +42,24 @@ def without(shape: Shape, axis: int) -> Shape:
 
 def targets_fit(targets: Array, shape: Shape, axis: int, n_classes: int) -> bool:
     """Whether `targets` are labels or distributions for an input of `shape`."""
-    distributions = (*shape[:axis], n_classes, *shape[axis + 1 :])
     given = tuple(targets.shape)
-    return given == (distributions if len(given) == len(shape) else without(shape, axis))
+    if len(given) != len(shape):
+        return given == without(shape, axis)
+    return without(given, axis) == without(shape, axis) and given[axis] in (n_classes, 1)
+
+
+def without_unit_axis(targets: Array, ndim: int, axis: int) -> Array:
+    """Labels for an input of `ndim` axes lose a class axis of size 1, as MONAI's have."""
+    return squeezed(targets, axis) if targets.ndim == ndim and targets.shape[axis] == 1 else targets
+
+
+def require_a_batch_or_an_axis(call: Call, x: Array, targets: Array, is_known: bool) -> None:
+    """Two like vectors could be one example's classes, or a batch with one logit for each."""
+    if x.ndim == targets.ndim == 1 and not is_known:
+        raise ValueError(
+            f"{call.name}: the input has the one axis {tuple(x.shape)}. If that holds the classes "
+            "of one example, set class_axis=0. For one logit an example, use a sigmoid, as BCE does"
+        )
 
 
 def in_range(labels: Array) -> Array:
@@ -74,11 +89,13 @@ class Targets:
         if axis is None:
             self._read_labels(call, targets, ignore_index)
         elif probabilities:
-            self._read_distribution(call, call.floating(targets), axis, ignore_index)
+            self._read_distribution(call, targets, axis, ignore_index)
         else:
             self.distribution = keep(self.counted_along(axis), call.floating(targets))
 
     def _read_labels(self, call: Call, given: Array, ignore_index: int | None) -> None:
+        if self.n_classes is not None:
+            call.require_room_for(self.n_classes - 1, given, "targets")
         labels = call.floating(given) if ops.is_floating(given) else ops.to_index(given)
         if ignore_index is not None:
             self.counted = both(self.counted, labels != ignore_index)
@@ -104,11 +121,14 @@ class Targets:
             self.counted = self.labels >= 0
 
     def _read_distribution(self, call: Call, given: Array, axis: int, ignore: int | None) -> None:
-        if ignore is not None and 0 <= ignore < given.shape[axis]:
-            ignored_class = ops.sum(ops.slice_axis(given, axis, ignore, ignore + 1), axis)
-            self.counted = both(self.counted, ignored_class != 1)
-        self.distribution = keep(self.counted_along(axis), given)
-        call.require_within(PROBABILITY, self.distribution, "targets", " where they are per class")
+        t = call.floating(given)
+        if ignore is not None and 0 <= ignore < t.shape[axis]:
+            ignored_class = ops.sum(ops.slice_axis(t, axis, ignore, ignore + 1), axis)
+            self.counted = both(self.counted, ~(ops.abs(ignored_class - 1) <= ROUNDING))
+        t = keep(self.counted_along(axis), t)
+        self.distribution = call.within(
+            PROBABILITY, t, given, "targets", " where they are per class"
+        )
 
     def counted_along(self, axis: int) -> Array | None:
         """The mask, with room for a class axis."""

@@ -44,6 +44,8 @@ class Variables:
                 )
             if value.ndim and value.shape[0] == 0:  # a rank with no class takes part with a dummy
                 variables._values[name] = ops.pad(value, 0, 0, shapes[0][0])
+            if name not in by_class:  # now, since a formula may first read it inside a loop
+                variables._values[name] = variables[name]
         return variables
 
     @classmethod

@@ -75,6 +75,9 @@ class WeightedSum(Spec):
     def is_reduced(self) -> bool:
         return self.parts[0].spec.is_reduced()
 
+    def gives_each_example(self) -> bool:
+        return self.parts[0].spec.gives_each_example()
+
     def is_elementwise(self) -> bool:
         return all(term.spec.is_elementwise() for term in self.parts)
 

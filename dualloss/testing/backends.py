@@ -75,7 +75,10 @@ def _converted(spec: Spec, case: Case, dtype: str, convert: Any) -> tuple[Any, d
         return tree.map_leaves(lambda x: convert(x, wanted if is_floating(x) else None), arrays)
 
     given = case.differentiable(spec)
-    arguments = {"inputs": to(dtype, given["inputs"]), "params": to(wide, given["params"])}
+    arguments = {
+        "inputs": to(dtype, given["inputs"]),
+        "params": to(dtype if case.half_params else wide, given["params"]),
+    }
     return arguments, to(wide, case.options)
 
 
@@ -87,7 +90,9 @@ def _run_torch(spec: Spec, case: Case, dtype: str, device: str) -> Outcome:
     place = "cuda" if device == "gpu" else "cpu"
 
     def convert(x: Array, wanted: str | None) -> Any:
-        return torch.tensor(x, dtype=getattr(torch, wanted) if wanted else None, device=place)
+        return torch.tensor(
+            x.copy(), dtype=getattr(torch, wanted) if wanted else None, device=place
+        )
 
     arguments, options = _converted(spec, case, dtype, convert)
     module = Loss(spec, device=place)
@@ -97,7 +102,8 @@ def _run_torch(spec: Spec, case: Case, dtype: str, device: str) -> Outcome:
         p: x.requires_grad_() for p, x in tree.by_path(arguments).items() if x.is_floating_point()
     }
     inputs = list(arguments["inputs"].values())
-    loss = module(*inputs, **options)
+    with torch.autocast(place, torch.bfloat16, enabled=case.autocast):
+        loss = module(*inputs, **options)
     loss.backward(loss.new_tensor(upstream_for(loss.shape)))
     with torch.no_grad():
         values = _values(

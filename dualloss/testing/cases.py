@@ -10,6 +10,9 @@ from dualloss.ops import Array
 from dualloss.spec import Spec
 from dualloss.spec.headed import Headed
 
+_REPEATS = 96
+"""Enough for a sum in bfloat16 to go wrong."""
+
 
 class Case(NamedTuple):
     name: str
@@ -17,6 +20,9 @@ class Case(NamedTuple):
     params: dict[str, Any]
     options: dict[str, Any]
     """The mask and the sample weights."""
+    half_params: bool = False
+    """Whether the parameters take the inputs' dtype, which is then always a half one."""
+    autocast: bool = False
 
     def differentiable(self, spec: Spec) -> dict[str, Any]:
         """The inputs and parameters by name; those that are floating get gradients."""
@@ -42,6 +48,13 @@ def cases(spec: Spec, inputs: tuple[Any, ...] | None, seed: int) -> Iterator[Cas
         n_classes = terms[0].listed_classes() or terms[0].classes_for(first.shape[-1])  # type: ignore[attr-defined]
         one_hot = np.eye(n_classes)[rest[0].astype(int) % n_classes]
         harder.append(Case("soft targets", (first, (3 * one_hot + one_hot[::-1]) / 4), params, {}))
+    is_labelled = len(rest) == 1 and getattr(rest[0], "ndim", 0) == 1 and not is_floating(rest[0])
+    if is_labelled and getattr(first, "ndim", 0) == 2 and len(first) == len(rest[0]):
+        harder.append(Case("tight clusters", _clustered(first, rest[0]), params, {}))
+    has_head = bool(spec.class_parameters()) or (bool(params) and spec.is_mean())
+    if has_head and are_rows(spec, random):
+        repeated = tree.map_leaves(lambda x: np.concatenate([x] * _REPEATS), random)
+        harder.append(Case("repeated labels", tuple(repeated.values()), params, {}, True))
     for case in harder:
         try:
             value = spec(*case.inputs, params=params, **case.options)
@@ -49,6 +62,30 @@ def cases(spec: Spec, inputs: tuple[Any, ...] | None, seed: int) -> Iterator[Cas
             continue  # outside the spec's domain, as 32 times a probability is
         if case.options or np.isfinite(value).all():
             yield case
+
+
+def under_autocast(case: Case) -> Case:
+    """`case`, moved off the numbers that half precision holds, so that any rounding shows."""
+    rng = np.random.default_rng(0)
+
+    def nudged(x: Array) -> Array:
+        return x * rng.uniform(1 - 2**-7, 1, x.shape)
+
+    first, params = _on_floats(nudged, case.inputs[0]), _on_floats(nudged, case.params)
+    return Case(f"{case.name} under autocast", (first, *case.inputs[1:]), params, {}, autocast=True)
+
+
+def are_rows(spec: Spec, inputs: Any) -> bool:
+    """Whether axis 0 of every input runs over the examples."""
+    arrays = list(tree.by_path(inputs).values())
+    aligned = all(x.ndim > 0 and len(x) == len(arrays[0]) for x in arrays)
+    return aligned and spec.leads_with_examples(arrays[0].ndim)
+
+
+def _clustered(x: Array, labels: Array) -> tuple[Array, Array]:
+    """Two classes, each close to one point, as late in training."""
+    leaders = np.resize(np.unique(labels, return_index=True)[1][:2], len(x))
+    return _exact_in_half(x[leaders] + x[::-1] / 8), labels[leaders]
 
 
 def is_floating(x: Array) -> bool:

@@ -1,5 +1,6 @@
 """Compares every backend with the reference."""
 
+import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -7,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from dualloss import tuning
-from dualloss.ops import Array
+from dualloss.engine import tree
+from dualloss.ops.dispatch import HALF_DTYPES, Array
 from dualloss.spec import Spec
 from dualloss.testing import oracle
 from dualloss.testing.backends import BACKENDS, Backend, Outcome, run_numpy
-from dualloss.testing.cases import cases
+from dualloss.testing.cases import Case, are_rows, cases, under_autocast
 from dualloss.testing.report import Measurement, Report
 
 TOLERANCES = {
@@ -27,7 +29,7 @@ def check(spec: Spec, inputs: tuple[Any, ...] | None = None, **options: Any) -> 
     """Raise `AssertionError`, with a table, unless all backends agree. Options: see `compare`."""
     report = compare(spec, inputs, **options)
     if not report.passed:
-        raise AssertionError(f"the backends disagree on {report}")
+        raise AssertionError(f"the check fails on {report}")
     return report
 
 
@@ -45,7 +47,8 @@ def compare(
     """Measure each backend's values and gradients on random and on hard inputs.
 
     Values are compared with numpy's. Float64 gradients are compared with finite differences, and
-    all gradients with the first backend's in float64.
+    all gradients with the first backend's in float64. Under autocast, fused torch is compared with
+    eager torch. It changes settings for the whole process, so run it in one thread at a time.
 
     `inputs` are small numpy arrays, for a spec whose `examples` do not suit it. `devices` are
     "cpu" and "gpu"; unset, all that are present. `inductor=False` runs torch's fused graph without
@@ -54,12 +57,15 @@ def compare(
     if not dtypes or not set(dtypes) <= set(TOLERANCES):
         raise ValueError(f"dtypes must be among {list(TOLERANCES)}, got {dtypes!r}")
     places = _places(spec, backends, devices)
-    runs = [(backend, device, dtype) for backend, device in places for dtype in dtypes]
     report, all_cases = Report(repr(spec)), list(cases(spec, inputs, seed))
     with tuning.override(inductor=inductor):
         for number, case in enumerate(all_cases):
+            fitting = [dtype for dtype in dtypes if dtype in HALF_DTYPES or not case.half_params]
+            runs = [(backend, device, dtype) for backend, device in places for dtype in fitting]
+            if not runs:
+                continue
             values, state = run_numpy(spec, case)
-            slopes = oracle.finite_differences(spec, case, state)
+            slopes = {} if case.half_params else oracle.finite_differences(spec, case, state)
             reference = Outcome(values, places[0][0](spec, case, "float64", places[0][1]).gradients)
             for index, (backend, device, dtype) in enumerate(runs):
                 outcome = backend(spec, case, dtype, device)
@@ -70,7 +76,46 @@ def compare(
                 report.measurements += [Measurement(*where, *error) for error in errors]
                 if progress is not None:
                     progress(number * len(runs) + index + 1, len(all_cases) * len(runs))
+            if case.name in ("random", "tight clusters") and "float32" in dtypes:
+                report.measurements += _autocast(spec, under_autocast(case), places)
+    report.measurements += _independence(spec, all_cases[0])
     return report
+
+
+def _autocast(spec: Spec, case: Case, places: list[tuple[Backend, str]]) -> Iterator[Measurement]:
+    """Autocast rounds some operands, and the fused path must round as the plain one does."""
+    try:
+        spec(*case.inputs, params=case.params)
+    except ValueError:
+        return  # the nudge left the spec's domain
+    for backend, device in places:
+        if backend.name == "torch fused":
+            plain = BACKENDS["torch eager"](spec, case, "float32", device)
+            outcome = backend(spec, case, "float32", device)
+            for error in _errors(outcome, plain, "bfloat16"):
+                yield Measurement(backend.name, device, "float32", case.name, *error)
+
+
+def _independence(spec: Spec, case: Case) -> Iterator[Measurement]:
+    """Masking examples must be the same as leaving them out. In a mean, so must a weight of 0."""
+    inputs = dict(enumerate(case.inputs))
+    if not are_rows(spec, inputs):
+        return
+    is_mean = all(term.spec.is_mean() for term in spec.as_sum().parts)
+    places = np.arange(len(next(iter(tree.by_path(inputs).values()))))
+    limit = TOLERANCES["float64"]["values"]
+    for rows in (places % 3 != 1, places % 3 == 1):
+        alone = tree.map_leaves(operator.itemgetter(rows), inputs).values()
+        for option in ("mask", "sample_weight") if is_mean else ("mask",):
+            try:
+                expected = np.sum(spec(*alone, params=case.params))
+                actual = np.sum(spec(*case.inputs, params=case.params, **{option: rows}))
+            except (ValueError, IndexError):
+                continue  # it takes no batch of that size
+            error = relative_error(actual, expected, floor=1e-4)
+            if actual != expected and not error <= limit:
+                fault = "the formula couples examples, and so is wrong under mask= or normalizer="
+                yield Measurement("numpy", "cpu", "float64", option, "values", fault, error, limit)
 
 
 def _places(
@@ -106,11 +151,13 @@ def _errors(outcome: Outcome, reference: Outcome, dtype: str) -> Iterator[tuple[
         limit = TOLERANCES["float32"]["values"] if name.startswith("state") else limits["values"]
         yield "values", name, relative_error(outcome.values[name], expected), limit
     for path, expected in reference.gradients.items():
-        # A gradient that float16 cannot hold must overflow, in the right direction.
-        most = np.finfo(np.float16).max if dtype == "float16" else np.inf
-        error = relative_error(
-            *(np.clip(x, -most, most) for x in (outcome.gradients[path], expected))
-        )
+        actual = outcome.gradients[path]
+        if dtype == "float16":
+            # A gradient that float16 cannot hold must overflow in the right direction, or be
+            # rounded to the nearest subnormal.
+            actual, expected = (np.clip(x, -65504, 65504) for x in (actual, expected))
+            actual = np.where(np.abs(actual - expected) <= 2.0**-25, expected, actual)
+        error = relative_error(actual, expected)
         yield "gradients", _gradient_name(path), error, limits["gradients"]
 
 

@@ -147,3 +147,46 @@ def test_scores_inside_shard_map_are_each_devices_own():
         return spec.get_score(x, params=params, classes_over="d")
 
     assert_close(scores(params, x), spec.get_score(x, params=spec.init(0)))
+
+
+BOTH = ("data", "model")
+
+
+@pytest.mark.parametrize("kind", [AxisType.Explicit, "shard_map"])
+@pytest.mark.parametrize(
+    ("classes", "batch"), [(BOTH, "data"), (BOTH, "model"), ("model", BOTH), (BOTH, BOTH[::-1])]
+)
+def test_axes_that_split_both_the_batch_and_the_classes(kind, classes, batch):
+    spec, mesh = BY_CLASS[1], mesh_of(AxisType.Explicit, data=2, model=2)
+    params, loss = dl.shard_classes(spec, mesh, classes, params=spec.init(0)), loss_of(spec)
+    if kind == "shard_map":
+        loss, specs = loss_of(spec, over=batch, classes_over=classes), (P(classes), *[P(batch)] * 3)
+        loss = jax.shard_map(loss, mesh=mesh, in_specs=specs, out_specs=P())
+    with jax.set_mesh(mesh):
+        actual = step_of(loss)(params, *placed(batch_for(spec), mesh, batch))
+    assert_as_alone(actual, spec)
+
+
+@pytest.mark.parametrize("cls", [dl.SoftF1, dl.ArcFace])
+def test_unreduced_losses_on_a_sharded_head(cls):
+    spec, mesh = (
+        cls(embedding_dim=4, n_classes=8, reduction="none"),
+        mesh_of(AxisType.Explicit, data=2, model=2),
+    )
+    x, y, _ = batch_for(spec)
+    params = dl.shard_classes(spec, mesh, "model", params=spec.init(0))
+    actual = spec(*placed((x, y), mesh, "data"), params=params)
+    assert_close(actual, spec(x, y, params=spec.init(0)))
+
+
+def test_a_split_first_axis_that_holds_no_examples():
+    spec, mesh = BY_CLASS[0].replace(class_axis=0), mesh_of(AxisType.Explicit, data=4)
+    x, y, _ = batch_for(spec, 8)
+    actual = spec(*placed((x, y), mesh, "data"), params=spec.init(0))
+    assert_close(actual, spec(x, y, params=spec.init(0)))
+
+
+def test_shard_classes_under_eval_shape():
+    spec, mesh = BY_CLASS[0], mesh_of(AxisType.Explicit, model=2)
+    shapes = jax.eval_shape(lambda p: dl.shard_classes(spec, mesh, params=p), spec.init(0))
+    assert shapes["weight"].shape == (6, 8)

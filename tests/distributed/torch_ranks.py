@@ -5,6 +5,7 @@ import datetime
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
@@ -98,6 +99,33 @@ def sharded_classes(spec, mesh, batch_axis, replicated=False):
     assert_close(model.loss.get_score(x), alone.loss.get_score(x))
 
 
+def overlapping_groups(line, grid):
+    """The classes' ranks hold different parts of the batch, though the two groups differ."""
+    for mesh, over in ((grid, dist.group.WORLD), (line, grid.get_group("batch"))):
+        model, batch, alone = problem(BY_CLASS[1])
+        dl.shard_classes(model.loss, mesh, "classes")
+        x, y, mask = own(batch, over.rank(), over.size())
+        trunk = DistributedDataParallel(model.trunk, process_group=over)
+        value = model.loss(trunk(x), y, mask=mask, over=over)
+        value.backward()
+        assert_as_alone(model, value, alone)
+
+
+def heads_on_different_axes(grid):
+    model, (x, y, mask), alone = problem(BY_CLASS[2])
+    dl.shard_classes(model.loss.ASoftmax, grid, "classes")
+    dl.shard_classes(model.loss.EarthMover, grid, "batch")
+    value = model(x, y, mask=mask)
+    value.backward()
+    assert_as_alone(model, value, alone)
+
+
+def a_whole_batch_is_not_counted_again(mesh):
+    x = DTensor.from_local(torch.ones(2), mesh)
+    with pytest.raises(ValueError, match="leave over= out"):
+        dl.MSE(reduction="sum")(x, x, over=mesh)
+
+
 class Recorder(TorchDispatchMode):
     """The largest tensor that any collective takes, and the largest that any op makes."""
 
@@ -165,7 +193,10 @@ def main():
     if SIZE == 4:
         grid = init_device_mesh("cpu", (2, 2), mesh_dim_names=("batch", "classes"))
         sharded_classes(BY_CLASS[1], grid, "batch")
+        overlapping_groups(line, grid)
+        heads_on_different_axes(grid)
     accumulation()
+    a_whole_batch_is_not_counted_again(line)
     traffic_and_memory(line)
     checkpoints(line)
     dist.barrier()

@@ -5,7 +5,7 @@ import torch
 
 import dualloss as dl
 from dualloss import tuning
-from dualloss.ops import torch_tiles
+from dualloss.ops import torch_triton
 from dualloss.testing.cases import _exact_in_half
 from dualloss.testing.parity import TOLERANCES
 from tests.helpers import assert_close, run
@@ -104,4 +104,4 @@ def test_jax_transforms(device, kept_bytes):
 def test_scaling_in_place(device, factor):
     values = torch.randn(1025, 1027, device="cuda" if device == "gpu" else "cpu").T
     expected = values * factor
-    assert torch.equal(torch_tiles.scale_in_place(values, values.new_tensor(factor)), expected)
+    assert torch.equal(torch_triton.scale_in_place(values, values.new_tensor(factor)), expected)
