@@ -8,6 +8,8 @@ the report is lost.
 import contextlib
 from typing import Any
 
+import jax
+
 from dualloss.ops.dispatch import Array
 
 
@@ -16,12 +18,15 @@ def _register() -> Any:
     from jax.extend.core import Primitive
     from jax.interpreters import batching, mlir
 
-    def report(error: Any, enabled: Any, ok: Array, *, requirement: str) -> tuple[Any, Array]:
-        with contextlib.suppress(AttributeError, TypeError):
-            if checkify.FailedCheckError in enabled:
-                text = requirement.replace("{", "{{").replace("}", "}}")
-                failure = checkify.FailedCheckError(checkify.get_traceback(), text)
-                error = checkify.assert_func(error, ~ok.all(), failure)
+    def report(*arguments: Any, requirement: str) -> tuple[Any, Array]:
+        """What comes before `ok` differs between releases. It ends with the error and its kinds."""
+        *context, ok = arguments
+        error, text = context[-2], requirement.replace("{", "{{").replace("}", "}}")
+        with contextlib.suppress(AttributeError, TypeError, KeyError):
+            own, _ = checkify.checkify(lambda ok: checkify.check(ok.all(), text))(ok)
+            leaves, structure = jax.tree.flatten(own)
+            add = checkify.error_checks[checkify.check_p]
+            error, _ = add(*context, *leaves, err_tree=structure, debug=True)
         return error, ok
 
     primitive = Primitive("dualloss_requirement")
