@@ -34,8 +34,9 @@ test-newest: setup
 	$(BIN)/uv pip install --quiet --system-certs --python .venv/newest --upgrade --editable '.[all]' \
 		hypothesis optax pytest pytest-xdist scikit-learn
 	.venv/newest/bin/python -W 'error:WeightedSum cannot be compiled' -W 'error:dualloss cannot' examples/digits.py
-	.venv/newest/bin/python $(PYTEST) $(addprefix tests/test_,$(addsuffix .py, \
-		torch_internals fallbacks generated_code modules settings inputs half_precision))
+	.venv/newest/bin/python $(PYTEST) tests/torch_runtime tests/backends/test_generated_code.py \
+		tests/spec/test_inputs.py tests/primitives/test_half_precision.py \
+		tests/interfaces/test_modules.py tests/interfaces/test_settings.py
 
 # It uses the Python at hand, which must have CUDA builds of torch and JAX.
 gpu:

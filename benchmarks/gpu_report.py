@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-TESTS = ["tests/kernels", "tests/test_gpu.py", "tests/test_parity.py"]
+TESTS = ["tests/primitives/triton", "tests/engine/test_gpu.py", "tests/losses/test_parity.py"]
 TESTS_END, BENCHMARKS_END = 300, 580
 """Seconds from the start. The benchmarks get what the tests leave."""
 

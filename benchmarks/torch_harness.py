@@ -3,7 +3,7 @@
 import torch
 
 from benchmarks.harness import Work, host_peak_bytes, median_seconds
-from dualloss.ops.torch_cpu import dot_rows
+from dualloss.torch_runtime.cpu import dot_rows
 
 
 def place(device):

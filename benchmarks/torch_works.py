@@ -130,7 +130,7 @@ work("torch-arcface-4096", "gpu")(functools.partial(margin, dualloss.ArcFace, 40
 
 @work("torch-amsoftmax-small", "cpu", "gpu")
 def small_margin(device):
-    from tests.peers import deepfense_losses
+    from tests.support.peers import deepfense_losses
 
     spec = dualloss.AMSoftmax(embedding_dim=128, n_classes=2)
     ours, x, y = _head_inputs(spec, 32, device)

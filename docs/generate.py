@@ -1,5 +1,6 @@
-"""Writes docs/losses.md and its chart from the specs: `python -m docs.generate`."""
+"""Writes losses.md, its chart and ops.md from the source: `python -m docs.generate`."""
 
+import inspect
 from pathlib import Path
 
 import dualloss as dl
@@ -49,6 +50,44 @@ def page():
     return "\n\n".join(parts) + "\n"
 
 
+OPS_INTRODUCTION = """\
+# The ops
+
+<!-- Written by `python -m docs.generate`. Edit the ops' docstrings. -->
+
+A formula is written in `dualloss.ops`. Each op takes torch, JAX or numpy arrays, and elementwise ones
+take plain numbers too. Arithmetic, comparisons, indexing, `.shape` and `.reshape` are the arrays' own.
+
+At a kink the slope is the mean of the two sides, and where one side is infinitely steep it is 0. An op
+whose entry names no kink has none.
+"""
+
+
+def ops_page():
+    functions = [x for name in dl.ops.__all__ if inspect.isfunction(x := getattr(dl.ops, name))]
+    groups = {
+        "elementwise": [],
+        "reductions": [],
+        "vectors": [],
+        "arrays": [],
+        "filters": [],
+        "loops": [],
+    }
+    for function in functions:
+        arguments = [
+            x.replace(annotation=x.empty) for x in inspect.signature(function).parameters.values()
+        ]
+        call = f"{function.__name__}({', '.join(map(str, arguments))})"
+        meaning = " ".join(function.__doc__.split()).replace("|", r"\|")
+        rows = groups.get(function.__module__.rpartition(".")[2], groups["arrays"])
+        rows.append(f"| `{call}` | {meaning} |\n")
+    tables = [
+        f"\n## {name.capitalize()}\n\n| op | meaning |\n|---|---|\n{''.join(rows)}"
+        for name, rows in groups.items()
+    ]
+    return OPS_INTRODUCTION + "".join(tables)
+
+
 def chart(path):
     from matplotlib.figure import Figure
 
@@ -70,4 +109,5 @@ def chart(path):
 
 if __name__ == "__main__":
     Path(__file__).with_name("losses.md").write_text(page(), encoding="utf-8")
+    Path(__file__).with_name("ops.md").write_text(ops_page(), encoding="utf-8")
     chart(Path(__file__).with_name("curves.png"))

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dualloss import ops
-from dualloss.config import build, to_config
-from dualloss.engine import tree
-from dualloss.ops.dispatch import HALF_DTYPES, Array, backend_of
+from dualloss import ops, tree
+from dualloss.backends.dispatch import backend_of
+from dualloss.config import build
+from dualloss.frameworks import HALF_DTYPES, Array
+from dualloss.lowered import Lowered
 from dualloss.spec import Spec
-from dualloss.spec.lowered import Lowered
 
 FORMAT_VERSION = 1
 _LAYOUTS = {"params": "parameter_layout", "state": "state_layout"}
@@ -63,7 +63,7 @@ def save_checkpoint(
         if arrays[key].ndim and not arrays[key][n_classes:].any():
             arrays[key] = arrays[key][:n_classes]  # without the padding of `shard_classes`
     _check_arrays(spec, arrays, "cannot save")
-    metadata = {"dualloss_format": str(FORMAT_VERSION), "spec": json.dumps(to_config(spec))}
+    metadata = {"dualloss_format": str(FORMAT_VERSION), "spec": json.dumps(spec.to_config())}
     _write_atomically(Path(path), save(arrays, metadata))
 
 

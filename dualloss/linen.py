@@ -4,8 +4,8 @@ import functools
 from typing import Any
 
 from dualloss.extras import needs
+from dualloss.lowered import Lowered, check_spec
 from dualloss.spec.base import Spec
-from dualloss.spec.lowered import Lowered, check_spec
 from dualloss.spec.parameters import Parameter
 
 with needs("jax", "jax", "flax"):
@@ -13,7 +13,6 @@ with needs("jax", "jax", "flax"):
     import jax.numpy as jnp
     from flax import linen
 
-from dualloss.ops import jax_backend
 
 __all__ = ["Loss"]
 
@@ -48,7 +47,7 @@ class Loss(Lowered, linen.Module):
 
     @linen.nowrap
     def _draw(self, parameter: Parameter, key: jax.Array) -> Any:
-        return parameter.draw(jax_backend, key).astype(self.param_dtype)
+        return parameter.draw(key).astype(self.param_dtype)
 
     def _read(self, name: str) -> Any:
         stored = getattr(self, name)

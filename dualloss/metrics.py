@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualloss import ops
-from dualloss.ops.dispatch import Array, backend_of
+from dualloss.backends.dispatch import backend_of
+from dualloss.frameworks import Array
 
 __all__ = ["DetCurve", "det_curve", "eer", "min_dcf"]
 

@@ -4,16 +4,15 @@ from typing import Any
 
 from dualloss.checkpoint import load_checkpoint
 from dualloss.extras import needs
+from dualloss.lowered import Lowered, check_spec
 from dualloss.sharding import on_jax_mesh
 from dualloss.spec.base import Spec
-from dualloss.spec.lowered import Lowered, check_spec
 
 with needs("jax", "jax", "flax"):
     import jax
     import jax.numpy as jnp
     from flax import nnx
 
-from dualloss.ops import jax_backend
 
 __all__ = ["Loss"]
 
@@ -34,7 +33,7 @@ class Loss(Lowered, nnx.Module):
         for name, parameter in spec.parameter_layout.items():
             if rngs is None:
                 raise ValueError(f"{type(spec).__name__} has parameters; pass rngs=nnx.Rngs(seed)")
-            value = parameter.draw(jax_backend, rngs.params())
+            value = parameter.draw(rngs.params())
             setattr(self, name, nnx.Param(value.astype(param_dtype)))
         for name in spec.state_layout:
             setattr(self, name, nnx.BatchStat(jnp.asarray(spec.init_state()[name])))

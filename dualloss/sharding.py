@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from dualloss.engine import tree
-from dualloss.ops.dispatch import Array
+from dualloss import tree
+from dualloss.frameworks import Array
+from dualloss.lowered import Lowered
 from dualloss.spec import Spec
-from dualloss.spec.lowered import Lowered
 
 
 def shard_classes(loss: Any, mesh: Any, axis: Any = None, *, params: Any = None) -> Any:

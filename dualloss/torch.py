@@ -2,17 +2,18 @@
 
 from typing import Any, Self
 
+from dualloss import tree
 from dualloss.checkpoint import load_checkpoint
-from dualloss.engine import tree
 from dualloss.extras import needs
+from dualloss.lowered import Lowered, check_spec
 from dualloss.spec.base import Spec
-from dualloss.spec.lowered import Lowered, check_spec
 
 with needs("torch", "torch"):
     import torch
     from torch.utils.module_tracker import ModuleTracker
 
-from dualloss.ops import torch_backend, torch_internals
+from dualloss.backends.torch import backend as torch_backend
+from dualloss.torch_runtime import internals
 
 __all__ = ["Loss"]
 
@@ -77,7 +78,7 @@ class Loss(Lowered, torch.nn.Module):
         if name not in self.spec.state_layout:
             return value
         # The buffer is overwritten before the backward pass, which must not read it again.
-        compiling = torch.compiler.is_compiling() and not torch_internals.needs_plain_formula()
+        compiling = torch.compiler.is_compiling() and not internals.needs_plain_formula()
         return _opaque_copy(value) if compiling else value.clone()
 
     def _write(self, name: str, value: Any) -> None:
@@ -102,7 +103,7 @@ class Loss(Lowered, torch.nn.Module):
         if not self.training:
             return False
         recomputing = not torch.compiler.is_compiling() and ModuleTracker().is_bw
-        if recomputing or torch_internals.in_func_transform():
+        if recomputing or internals.in_func_transform():
             raise RuntimeError(
                 f"{type(self.spec).__name__} cannot advance its state under activation "
                 "checkpointing or torch.func. Advance it outside, with "

@@ -38,10 +38,3 @@ def fuse_mode() -> str:
     if mode not in ("auto", "always", "never"):
         raise ValueError(f"DUALLOSS_FUSE must be auto, always or never, got {mode!r}")
     return mode
-
-
-def kept_bytes(gpu_memory: int | None) -> int:
-    """What exponentials may hold, on a CPU or on a GPU with so much memory."""
-    if current.kept_bytes is not None:
-        return current.kept_bytes
-    return 2**28 if gpu_memory is None else min(3 * 2**30, gpu_memory // 16)

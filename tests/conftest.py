@@ -14,7 +14,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 import pytest
 from hypothesis import HealthCheck, settings
 
-from dualloss.testing.backends import BACKENDS
+from dualloss.testing.routes import ROUTES
 
 settings.register_profile(
     "seeded",
@@ -33,7 +33,7 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") is None:
         return
-    missing = [name for name in ("torch eager", "jax") if "gpu" not in BACKENDS[name].devices()]
+    missing = [name for name in ("torch eager", "jax") if "gpu" not in ROUTES[name].devices()]
     if missing and os.environ.get("DUALLOSS_REQUIRE_GPU") == "1":
         pytest.fail(f"DUALLOSS_REQUIRE_GPU=1, but there is no GPU for {missing}")
     if missing:

@@ -14,8 +14,8 @@ from benchmarks.harness import host_peak_bytes, keep_freed_memory, seconds
 from benchmarks.sweep.interfaces import INTERFACES
 from benchmarks.sweep.problems import names, problem
 from dualloss import tuning
-from dualloss.ops import torch_cache
 from dualloss.spec import Labelled, Paired
+from dualloss.torch_runtime import cache
 
 
 def tenfold(name, interface):
@@ -34,19 +34,19 @@ def tenfold(name, interface):
 
 def compilations(name, steps=40):
     """The steps at which torch compiles, when each step has another batch size."""
-    compiled, original = [], torch_cache.Kernel
+    compiled, original = [], cache.Graph
 
     def counted(*arguments):
         compiled.append(step)
         return original(*arguments)
 
-    torch_cache.Kernel = counted
+    cache.Graph = counted
     smallest = len(problem(name, "small").inputs[0])
     with tuning.override(inductor=False):
         for step in range(steps):
             batch = 2 + step * 17 % steps
             INTERFACES["torch call"](problem(name, "small", batch / smallest))[0]()
-    torch_cache.Kernel = original
+    cache.Graph = original
     return compiled
 
 

@@ -19,8 +19,9 @@ import dualloss
 from dualloss.cli.describe import describe, small_spec
 from dualloss.config.entries import typed
 from dualloss.extras import needs
-from dualloss.registry import LOSS_REGISTRY, nearest
 from dualloss.spec import Spec
+from dualloss.spec.base import LOSS_REGISTRY
+from dualloss.spec.registry import nearest
 
 app = typer.Typer(
     help="Loss functions written once, for torch and JAX.",

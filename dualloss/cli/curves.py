@@ -7,7 +7,7 @@ import numpy as np
 
 from dualloss.ops import Array
 from dualloss.spec import Overlap, Pointwise, Spec
-from dualloss.spec.headed import Headed
+from dualloss.spec.families.headed import Headed
 from dualloss.testing.oracle import HeldLoss
 
 

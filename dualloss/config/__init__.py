@@ -1,6 +1,6 @@
-"""Specs from configs and config files, and back."""
+"""Specs from configs and config files."""
 
-from dualloss.config.entries import build, to_config
+from dualloss.config.entries import build
 from dualloss.config.files import load
 
-__all__ = ["build", "load", "to_config"]
+__all__ = ["build", "load"]

@@ -1,4 +1,4 @@
-"""Turns a config's loss entries into a spec, and a spec into entries."""
+"""Turns a config's loss entries into a spec."""
 
 import contextlib
 import sys
@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dualloss.config.labels import bonafide_label
-from dualloss.registry import LOSS_REGISTRY, TERM_KEYS, nearest
 from dualloss.spec import Spec, Term, WeightedSum
+from dualloss.spec.base import LOSS_REGISTRY
 from dualloss.spec.fields import INVALID
 from dualloss.spec.record import Record
+from dualloss.spec.registry import TERM_KEYS, nearest
 
 
 def build(config: Any) -> Spec:
@@ -118,21 +119,3 @@ def typed(cls: type[Record], field: str, value: Any) -> Any:
     if kind.convert(value) is INVALID and isinstance(value, (str, list)):
         return value if kind.convert(spelled(value)) is INVALID else spelled(value)
     return value
-
-
-def to_config(spec: Spec) -> Any:
-    """Plain data that `build` turns into an equal spec: a mapping, or a list for a sum.
-
-    Every field is written, so that a later change of a default cannot change the spec.
-    """
-
-    def plain(value: Any) -> Any:
-        return [plain(item) for item in value] if isinstance(value, tuple) else value
-
-    def entry(term: Term) -> dict[str, Any]:
-        own = {key: value for key, value in term.changed_fields().items() if key != "spec"}
-        fields = {name: plain(value) for name, value in term.spec.fields().items()}
-        return {"type": LOSS_REGISTRY.name_of(type(term.spec)), **own, **fields}
-
-    entries = [entry(term) for term in spec.as_sum().parts]
-    return entries if isinstance(spec, WeightedSum) else entries[0]

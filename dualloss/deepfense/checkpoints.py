@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
+from dualloss import tree
 from dualloss.checkpoint import Checkpoint
 from dualloss.config.files import load_terms
 from dualloss.deepfense.conventions import CONVENTIONS
 from dualloss.deepfense.drop_in import DropIn
-from dualloss.engine import tree
 from dualloss.spec import WeightedSum
 
 

@@ -11,8 +11,8 @@ from dualloss import losses
 from dualloss.config import build
 from dualloss.config.entries import resolved
 from dualloss.deepfense.conventions import CONVENTIONS, scoring_as_deepfense
-from dualloss.registry import LOSS_REGISTRY
-from dualloss.spec.headed import Headed
+from dualloss.spec.base import LOSS_REGISTRY
+from dualloss.spec.families.headed import Headed
 from dualloss.torch import Loss
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from dualloss import ops
-from dualloss.engine import tree
+from dualloss import ops, tree
+from dualloss.backends.groups import Group
 from dualloss.ops import Array
-from dualloss.ops.groups import Group
 
 
 class Context:
@@ -94,3 +93,7 @@ class Job(NamedTuple):
 
     def name_of(self, index: int) -> str:
         return tree.paths(self.structure)[index].removeprefix("inputs.").removeprefix("scheduled.")
+
+    def out_of_range(self) -> str:
+        """The message where the value at fault cannot be read."""
+        return f"{type(self.spec).__name__}: a label, probability or field is out of range"

@@ -1,1 +1,1 @@
-"""Triton kernels. They know no framework; `dualloss.ops` launches them from torch and from JAX."""
+"""Triton kernels. They know no framework; the primitives launch them from torch and JAX."""

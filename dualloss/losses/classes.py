@@ -5,8 +5,8 @@ from typing import ClassVar, Literal
 
 from dualloss import ops
 from dualloss.ops import Array
-from dualloss.ops.alignments import IMPOSSIBLE, log_alignments
-from dualloss.registry import register_loss
+from dualloss.primitives.alignments import log_alignments
+from dualloss.primitives.shared.ctc import IMPOSSIBLE
 from dualloss.spec import (
     Classifier,
     Divergence,
@@ -15,8 +15,9 @@ from dualloss.spec import (
     NonNegative,
     Positive,
     Transcription,
+    register_loss,
 )
-from dualloss.spec.distributions import divergence_terms, surplus
+from dualloss.spec.families.divergence import divergence_terms, surplus
 
 
 @register_loss("CrossEntropy")

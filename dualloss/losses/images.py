@@ -4,8 +4,7 @@ import math
 
 from dualloss import ops
 from dualloss.ops import Array
-from dualloss.registry import register_loss
-from dualloss.spec import Call, Features, Image, NonNegative, Positive, Window
+from dualloss.spec import Call, Features, Image, NonNegative, Positive, Window, register_loss
 
 
 def _at_least_zero(loss: Array) -> Array:

@@ -5,7 +5,6 @@ from typing import Annotated, ClassVar
 
 from dualloss import ops
 from dualloss.ops import Array
-from dualloss.registry import register_loss
 from dualloss.spec import (
     Call,
     Classifier,
@@ -19,6 +18,7 @@ from dualloss.spec import (
     Proxies,
     Range,
     heads,
+    register_loss,
 )
 
 Aliases = dict[str, str | None]

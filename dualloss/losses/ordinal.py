@@ -4,8 +4,7 @@ from typing import ClassVar
 
 from dualloss import ops
 from dualloss.ops import Array
-from dualloss.registry import register_loss
-from dualloss.spec import Logits, Ordinal, Thresholds, heads
+from dualloss.spec import Logits, Ordinal, Thresholds, heads, register_loss
 
 
 @register_loss("EarthMover")

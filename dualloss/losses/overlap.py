@@ -8,10 +8,9 @@ import math
 from typing import ClassVar, Literal
 
 from dualloss import ops
+from dualloss.backends.groups import Group
 from dualloss.ops import Array
-from dualloss.ops.groups import Group
-from dualloss.registry import register_loss
-from dualloss.spec import Entries, NonNegative, Overlap, PooledClassifier, Positive
+from dualloss.spec import Entries, NonNegative, Overlap, PooledClassifier, Positive, register_loss
 
 
 @register_loss("Dice")

@@ -6,7 +6,6 @@ from typing import Annotated, ClassVar
 
 from dualloss import ops
 from dualloss.ops import Array
-from dualloss.registry import register_loss
 from dualloss.spec import (
     BINARY,
     SIGN,
@@ -19,6 +18,7 @@ from dualloss.spec import (
     Range,
     Similarities,
     Tuples,
+    register_loss,
 )
 
 Reverse = Callable[[], Similarities]

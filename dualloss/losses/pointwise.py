@@ -5,7 +5,6 @@ from typing import ClassVar
 
 from dualloss import ops
 from dualloss.ops import Array
-from dualloss.registry import register_loss
 from dualloss.spec import (
     NON_NEGATIVE,
     PROBABILITY,
@@ -15,6 +14,7 @@ from dualloss.spec import (
     NonNegative,
     Pointwise,
     Positive,
+    register_loss,
 )
 
 

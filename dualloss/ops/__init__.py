@@ -5,93 +5,17 @@ the two sides, and where a side is infinitely steep it is 0. Arithmetic, compari
 `.shape` and `.reshape` are the arrays' own.
 """
 
-from dualloss.ops.arrays import (
-    along,
-    arange,
-    broadcast_to,
-    cast,
-    cast_like,
-    computed_once,
-    concatenate,
-    constant,
-    dtype_name,
-    expand_dims,
-    is_floating,
-    limits,
-    matmul,
-    moveaxis,
-    one_hot,
-    pad,
-    slice_axis,
-    stack,
-    take,
-    take_along,
-    to_index,
-)
-from dualloss.ops.dispatch import Array, is_number, is_zero
-from dualloss.ops.elementwise import (
-    Logistic,
-    abs,
-    arccos,
-    arctan2,
-    clip,
-    clip_value,
-    cos,
-    divide_or_zero,
-    exp,
-    expm1,
-    floor,
-    isinf,
-    log,
-    log1p,
-    log_cosh,
-    log_sigmoid,
-    logaddexp,
-    logistic,
-    maximum,
-    minimum,
-    power,
-    relu,
-    scale_logits,
-    sigmoid,
-    sin,
-    softplus,
-    sqrt,
-    stop_gradient,
-    tanh,
-    weigh,
-    where,
-)
-from dualloss.ops.filters import blur, gaussian_taps
-from dualloss.ops.loops import fold, map_blocks
-from dualloss.ops.product import Product, as_operand
-from dualloss.ops.reductions import (
-    all,
-    any,
-    argmax,
-    argsort,
-    at_labels,
-    cumsum,
-    exp_sum,
-    log_softmax,
-    logsumexp,
-    max,
-    mean,
-    min,
-    scaled_sum,
-    shifted,
-    softmax,
-    sort,
-    split_logsumexp,
-    sum,
-    sum_by_label,
-)
-from dualloss.ops.vectors import cosine, inverse_norm, magnitude, norm, normalize
+from dualloss.frameworks import Array, is_number, is_zero
+from dualloss.ops.arrays import *
+from dualloss.ops.elementwise import *
+from dualloss.ops.filters import *
+from dualloss.ops.loops import *
+from dualloss.ops.reductions import *
+from dualloss.ops.vectors import *
 
 __all__ = [
     "Array",
     "Logistic",
-    "Product",
     "abs",
     "all",
     "along",
@@ -101,7 +25,6 @@ __all__ = [
     "arctan2",
     "argmax",
     "argsort",
-    "as_operand",
     "at_labels",
     "blur",
     "broadcast_to",

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from dualloss.ops.dispatch import Array, Shape, backend_of
+from dualloss.backends.dispatch import backend_of
+from dualloss.backends.shared import slice_axis as slice_axis
+from dualloss.frameworks import Array, Shape
 
 
 class Limits(NamedTuple):
@@ -20,18 +22,22 @@ def limits(x: Array) -> Limits:
 
 
 def dtype_name(x: Array) -> str:
-    return backend_of(x).dtype_name(x)  # type: ignore[no-any-return]
+    """Such as "float32", in every framework."""
+    return backend_of(x).dtype_name(x)
 
 
 def is_floating(x: Array) -> bool:
+    """Whether `x` has a floating dtype, half precision included."""
     return "float" in dtype_name(x)
 
 
 def cast(x: Array, dtype: str) -> Array:
+    """`x` in the dtype of that name."""
     return backend_of(x).cast(x, dtype)
 
 
 def cast_like(x: Array, like: Array) -> Array:
+    """`x` in the dtype of `like`."""
     return cast(x, dtype_name(like))
 
 
@@ -46,36 +52,38 @@ def constant(values: Any, like: Array, dtype: str | None = None) -> Array:
 
 
 def arange(n: int, like: Array) -> Array:
+    """The integers from 0 to `n` − 1, on `like`'s device."""
     return backend_of(like).arange(n, like)
 
 
 def expand_dims(x: Array, axis: int) -> Array:
+    """`x` with a new axis of size 1."""
     return backend_of(x).expand_dims(x, axis)
 
 
 def moveaxis(x: Array, source: int, destination: int) -> Array:
+    """`x` with one axis moved, and the others in their order."""
     return backend_of(x).moveaxis(x, source, destination)
 
 
 def broadcast_to(x: Array, shape: Shape) -> Array:
+    """`x` repeated to fill `shape`."""
     return backend_of(x).broadcast_to(x, shape)
 
 
 def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
-    return backend_of(*arrays).stack(arrays, axis)
+    """Like-shaped arrays along a new axis."""
+    return backend_of(arrays[0]).stack(list(arrays), axis)
 
 
 def concatenate(arrays: Sequence[Array], axis: int = 0) -> Array:
-    return backend_of(*arrays).concatenate(arrays, axis)
+    """Arrays joined along an axis that they have."""
+    return backend_of(arrays[0]).concatenate(list(arrays), axis)
 
 
 def along(vector: Array, axis: int, ndim: int) -> Array:
     """`vector` shaped to broadcast along `axis` of an array with `ndim` axes."""
     return vector.reshape((vector.shape[0],) + (1,) * (ndim - 1 - axis % ndim))
-
-
-def slice_axis(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
-    return x[(slice(None),) * (axis % x.ndim) + (slice(start, stop),)]
 
 
 def take(table: Array, indices: Array) -> Array:
@@ -97,7 +105,7 @@ def computed_once(x: Array) -> Array:
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` at the full precision of their dtype, which JAX's `@` is not on a GPU."""
-    return backend_of(a, b).matmul(a, b, None)
+    return backend_of(a).matmul(a, b, None)
 
 
 def take_along(x: Array, indices: Array) -> Array:
@@ -106,6 +114,8 @@ def take_along(x: Array, indices: Array) -> Array:
 
 
 def pad(x: Array, axis: int, before: int, after: int, value: float = 0) -> Array:
+    """`x` with so many entries of `value` before and after it along `axis`."""
+
     def filler(size: int) -> Array:
         shape = tuple([size if each == axis % x.ndim else n for each, n in enumerate(x.shape)])
         return broadcast_to(constant(value, x), shape)

@@ -3,77 +3,88 @@
 import math
 from typing import NamedTuple
 
+from dualloss.backends.dispatch import elementwise_of
+from dualloss.frameworks import Array, is_number
 from dualloss.ops.arrays import limits
-from dualloss.ops.dispatch import Array, backend_of, is_number
 
 
 def exp(x: Array) -> Array:
-    return backend_of(x).exp(x)
+    """eˣ. No kink."""
+    return elementwise_of(x).exp(x)
 
 
 def expm1(x: Array) -> Array:
-    return backend_of(x).expm1(x)
+    """eˣ − 1, accurate near 0. No kink."""
+    return elementwise_of(x).expm1(x)
 
 
 def log(x: Array) -> Array:
-    return backend_of(x).log(x)
+    """The natural logarithm. At 0 it is −∞, and its slope ∞."""
+    return elementwise_of(x).log(x)
 
 
 def log1p(x: Array) -> Array:
-    return backend_of(x).log1p(x)
+    """log(1 + x), accurate near 0. At −1 it is −∞, and its slope ∞."""
+    return elementwise_of(x).log1p(x)
 
 
 def sin(x: Array) -> Array:
-    return backend_of(x).sin(x)
+    """Of radians. No kink."""
+    return elementwise_of(x).sin(x)
 
 
 def cos(x: Array) -> Array:
-    return backend_of(x).cos(x)
+    """Of radians. No kink."""
+    return elementwise_of(x).cos(x)
 
 
 def tanh(x: Array) -> Array:
-    return backend_of(x).tanh(x)
+    """The hyperbolic tangent. No kink."""
+    return elementwise_of(x).tanh(x)
 
 
 def floor(x: Array) -> Array:
-    """Slope 0 everywhere."""
-    return backend_of(x).floor(stop_gradient(x))
+    """Rounded down. Slope 0 everywhere."""
+    return elementwise_of(x).floor(stop_gradient(x))
 
 
 def isinf(x: Array) -> Array:
+    """True at ∞ and −∞. No slope."""
     return abs(stop_gradient(x)) == math.inf  # Inductor does not vectorise torch.isinf
 
 
 def stop_gradient(x: Array) -> Array:
-    return backend_of(x).stop_gradient(x)
+    """`x`, with slope 0."""
+    return elementwise_of(x).stop_gradient(x)
 
 
 def where(condition: Array, chosen: Array, otherwise: Array) -> Array:
-    return backend_of(condition, chosen, otherwise).where(condition, chosen, otherwise)
+    """The slope is the chosen side's. Keep the other's finite too, or the gradient gets 0 × ∞."""
+    return elementwise_of(condition, chosen, otherwise).where(condition, chosen, otherwise)
 
 
 def abs(x: Array) -> Array:
-    """Slope 0 at 0."""
-    return backend_of(x).abs(x)
+    """|x|. Slope 0 at 0."""
+    return elementwise_of(x).abs(x)
 
 
 def maximum(a: Array, b: Array) -> Array:
-    """Slope ½ to each at a tie."""
-    return backend_of(a, b).maximum(a, b)
+    """The larger. Slope ½ to each at a tie."""
+    return elementwise_of(a, b).maximum(a, b)
 
 
 def minimum(a: Array, b: Array) -> Array:
-    """Slope ½ to each at a tie."""
-    return backend_of(a, b).minimum(a, b)
+    """The smaller. Slope ½ to each at a tie."""
+    return elementwise_of(a, b).minimum(a, b)
 
 
 def relu(x: Array) -> Array:
-    """Slope ½ at 0."""
+    """max(x, 0). Slope ½ at 0."""
     return maximum(x, 0.0)
 
 
 def clip(x: Array, low: Array, high: Array) -> Array:
-    """Slope ½ at either bound."""
+    """`x` held between the bounds. Slope ½ at either bound."""
     return minimum(maximum(x, low), high)
 
 
@@ -83,23 +94,21 @@ def clip_value(x: Array, low: Array, high: Array) -> Array:
 
 
 def sqrt(x: Array) -> Array:
-    """Slope 0 at 0."""
-    if not backend_of(x).HAS_SLOPES:
-        return backend_of(x).sqrt(x)
+    """√x. Slope 0 at 0."""
     zero = x == 0
-    return where(zero, 0.0, backend_of(x).sqrt(where(zero, 1.0, x)))
+    return where(zero, 0.0, elementwise_of(x).sqrt(where(zero, 1.0, x)))
 
 
 def arccos(x: Array) -> Array:
-    """Slope 0 at ±1, and past them, where rounding can put a cosine."""
-    acos = backend_of(x).acos
+    """In radians. Slope 0 at ±1, and past them, where rounding can put a cosine."""
+    acos = elementwise_of(x).acos
     edge = abs(x) >= 1
     return where(edge, acos(stop_gradient(clip(x, -1.0, 1.0))), acos(where(edge, 0.0, x)))
 
 
 def arctan2(y: Array, x: Array) -> Array:
     """The angle of (x, y), which must not both be 0."""
-    return backend_of(y, x).atan2(y, x)
+    return elementwise_of(y, x).atan2(y, x)
 
 
 def power(base: Array, exponent: Array) -> Array:
@@ -120,19 +129,11 @@ def weigh(weight: Array, value: Array) -> Array:
     """`weight * value`, where 0 × ∞ is 0. NaN still shows."""
     if is_number(weight) and weight != 0:
         return weight * value
-    if not backend_of(weight, value).HAS_SLOPES and not _has_nan(product := weight * value):
-        return product
-    return weight * backend_of(weight, value).zeroed((weight == 0) & isinf(value), value)
-
-
-def _has_nan(x: Array) -> bool:
-    return x != x if is_number(x) else (x != x).any()  # type: ignore[no-any-return]
+    return weight * elementwise_of(weight, value).zeroed((weight == 0) & isinf(value), value)
 
 
 def scale_logits(logits: Array, scale: Array) -> Array:
     """`logits * scale` for a positive scale, whose slope a logit of −∞ does not turn to NaN."""
-    if not backend_of(logits).HAS_SLOPES:
-        return logits * scale
     off = logits == -math.inf
     return where(off, -math.inf, where(off, 0.0, logits) * scale)
 
@@ -144,29 +145,30 @@ def divide_or_zero(numerator: Array, denominator: Array) -> Array:
 
 
 def sigmoid(x: Array) -> Array:
-    return backend_of(x).sigmoid(x)
+    """σ(x) = 1 / (1 + e⁻ˣ). No kink."""
+    return elementwise_of(x).sigmoid(x)
 
 
 def log_sigmoid(x: Array) -> Array:
-    """Slope ½ at 0."""
-    return backend_of(x).log_sigmoid(x)
+    """log σ(x), accurate in both tails. No kink."""
+    return elementwise_of(x).log_sigmoid(lambda x: logistic(x).log_p, x)
 
 
 def softplus(x: Array) -> Array:
-    """Slope ½ at 0."""
+    """log(1 + eˣ), accurate in both tails. No kink."""
     return -log_sigmoid(-x)
 
 
 def logaddexp(a: Array, b: Array) -> Array:
-    """Slope ½ to each at a tie."""
+    """log(eᵃ + eᵇ). No kink; either may be −∞."""
     first = a >= b
     larger, smaller = where(first, a, b), where(first, b, a)
     return larger + log1p(exp(smaller - where(isinf(larger) & (larger < 0), 0.0, larger)))
 
 
 def log_cosh(x: Array) -> Array:
-    """Accurate near 0, and finite for any finite `x`."""
-    return backend_of(x).with_slopes(_log_cosh, _log_cosh_slopes, x)[0]
+    """log cosh(x): accurate near 0, and finite for any finite `x`. No kink."""
+    return elementwise_of(x).with_slopes(_log_cosh, _log_cosh_slopes, x)[0]
 
 
 def _log_cosh_slopes(x: Array) -> tuple[Array]:
@@ -177,7 +179,7 @@ def _log_cosh(x: Array) -> tuple[Array]:
     size = where(x < 0, -x, x)
     near = size < 0.8  # where sinh² is under 1, and the other form would cancel
     square = tanh(where(near, x, 0.0)) ** 2
-    tail = backend_of(x).log1p_of_fraction(where(near, square / (1 - square), exp(-2 * size)))
+    tail = elementwise_of(x).log1p_of_fraction(where(near, square / (1 - square), exp(-2 * size)))
     return (where(near, tail / 2, size + tail - math.log(2)),)
 
 
@@ -192,23 +194,12 @@ class Logistic(NamedTuple):
 
 def logistic(x: Array) -> Logistic:
     """σ(x), σ(−x) and their logarithms from one `exp`, each accurate in both tails."""
-    backend = backend_of(x)
-    if not backend.HAS_SLOPES:
-        return _logistic_values(x)
-    return Logistic(*backend.with_slopes(_logistic, _logistic_slopes, x))
+    return Logistic(*elementwise_of(x).with_slopes(_logistic, _logistic_slopes, x))
 
 
 def _logistic_slopes(x: Array) -> tuple[Array, ...]:
     p, q, _, _ = _logistic(x)
     return p * q, -(p * q), q, -p
-
-
-def _logistic_values(x: Array) -> Logistic:
-    """With no branch, which numpy takes slowly, and so with wrong slopes at 0."""
-    below, above = minimum(x, 0.0), minimum(-x, 0.0)
-    p, q = exp(below), exp(above)
-    log_total, total = log1p(p * q), p + q
-    return Logistic(p / total, q / total, below - log_total, above - log_total)
 
 
 def _logistic(x: Array) -> tuple[Array, ...]:
@@ -218,22 +209,10 @@ def _logistic(x: Array) -> tuple[Array, ...]:
     odds = exp(where(positive, -x, x))
     likelier = 1 / (1 + odds)
     rarer = odds * likelier
-    log_likelier = -backend_of(x).log1p_of_fraction(odds)
+    log_likelier = -elementwise_of(x).log1p_of_fraction(odds)
     return (
         where(positive, likelier, rarer),
         where(positive, rarer, likelier),
         log_likelier + where(positive, 0.0, x),
         log_likelier - where(positive, x, 0.0),
     )
-
-
-def log1p_series(x: Array) -> Array:
-    """log(1 + x) = 2 artanh(x / (2 + x)) for x in [0, 1], to float32's last digits.
-
-    Compiled for a CPU, this is several times as fast as log1p.
-    """
-    ratio = x / (2 + x)
-    square, total = ratio * ratio, 2 / 13
-    for power in (11, 9, 7, 5, 3, 1):
-        total = total * square + 2 / power
-    return total * ratio

@@ -2,35 +2,17 @@
 
 import math
 
-from dualloss.ops.arrays import slice_axis
-from dualloss.ops.dispatch import Array, framework_of
-
-Taps = tuple[float, ...]
+from dualloss.backends.dispatch import backend_of
+from dualloss.backends.shared import Taps
+from dualloss.frameworks import Array
 
 
 def gaussian_taps(size: int, sigma: float) -> Taps:
+    """`size` samples of a Gaussian that sum to 1, as plain numbers for `blur`."""
     bell = [math.exp(-((i - (size - 1) / 2) ** 2) / (2 * sigma**2)) for i in range(size)]
     return tuple([height / sum(bell) for height in bell])
 
 
 def blur(x: Array, taps: Taps, axes: tuple[int, ...]) -> Array:
     """Correlate `x` with `taps` along each of `axes`, without padding."""
-    if framework_of(x) == "torch":
-        import dualloss.ops.torch_filters as torch_filters
-
-        return torch_filters.blur(x, taps, axes)
-    if framework_of(x) == "jax":
-        import dualloss.ops.jax_filters as jax_filters
-
-        return jax_filters.blur(x, taps, axes)
-    return shifted_sums(x, taps, axes)
-
-
-def shifted_sums(x: Array, taps: Taps, axes: tuple[int, ...]) -> Array:
-    for axis in axes:
-        length = x.shape[axis] - len(taps) + 1
-        total = taps[0] * slice_axis(x, axis, 0, length)
-        for offset in range(1, len(taps)):
-            total = total + taps[offset] * slice_axis(x, axis, offset, offset + length)
-        x = total
-    return x
+    return backend_of(x).blur(x, taps, axes)

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from dualloss import tuning
-from dualloss.ops.dispatch import Array, backend_of, framework_of
+from dualloss.backends.dispatch import backend_of
+from dualloss.frameworks import Array
 
 _BLOCK_ENTRIES = 2**21
 _FEWEST_BLOCKS = 4
@@ -24,30 +25,14 @@ def map_blocks(
     height = tuning.current.block_columns or 32 + _BLOCK_ENTRIES // (row_cost + 1)
     if like.shape[0] <= height * (1 if tuning.current.block_columns else _FEWEST_BLOCKS):
         return function(*split, *shared)
-    if framework_of(like) == "torch":
-        import dualloss.ops.torch_loops as torch_loops
-
-        return torch_loops.map_blocks(function, split, shared, height)
-    import dualloss.ops.jax_loops as jax_loops
-
-    return jax_loops.map_blocks(function, split, shared, height)
+    return backend_of(like).map_blocks(function, split, shared, height)
 
 
 def fold(step: Callable[..., Array], start: Array, sequences: Sequence[Array]) -> Array:
     """`carry = step(carry, *entries)` along the first axis of `sequences`."""
-    if framework_of(start) == "jax":
-        import dualloss.ops.jax_loops as jax_loops
-
-        return jax_loops.fold(step, start, sequences)
-    for entries in zip(*[list(sequence) for sequence in sequences], strict=True):
-        start = step(start, *entries)
-    return start
+    return backend_of(start).fold(step, start, sequences)
 
 
 def recomputed(function: Callable[..., Array], *arrays: Array) -> Array:
     """`function(*arrays)`, which is so cheap that `torch.compile` should not store its parts."""
-    if framework_of(arrays[0]) != "torch":
-        return function(*arrays)
-    import dualloss.ops.torch_inductor as torch_inductor
-
-    return torch_inductor.recomputed(function, *arrays)
+    return backend_of(arrays[0]).recomputed(function, *arrays)

@@ -2,51 +2,56 @@
 
 import math
 
+from dualloss.backends.dispatch import backend_of
+from dualloss.backends.interface import Function
+from dualloss.frameworks import Array, Axis
 from dualloss.ops.arrays import computed_once, expand_dims, limits, take
-from dualloss.ops.dispatch import Array, Axis, backend_of, framework_of
 from dualloss.ops.elementwise import exp, log, stop_gradient, where
 
 
 def sum(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
+    """Over `axis`, or over all. No kink."""
     return backend_of(x).sum(x, axis, keepdims=keepdims)
 
 
 def scaled_sum(x: Array, factor: Array) -> Array:
     """Σ factor·x, which may be finite though Σ x is not."""
-    if framework_of(x) == "numpy" and math.isfinite(total := sum(x)):
-        return total * factor
     return sum(x * computed_once(factor))
 
 
 def mean(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
+    """Over `axis`, or over all. No kink."""
     axes = range(x.ndim) if axis is None else (axis,) if isinstance(axis, int) else axis
     return sum(x, axis, keepdims) / math.prod([x.shape[each] for each in axes])
 
 
 def max(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
-    """Ties share the slope equally."""
+    """The largest entry. Ties share the slope equally."""
     return backend_of(x).max(x, axis, keepdims=keepdims)
 
 
 def min(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
-    """Ties share the slope equally."""
+    """The smallest entry. Ties share the slope equally."""
     return -max(-x, axis, keepdims)
 
 
 def any(x: Array, axis: Axis = None) -> Array:
+    """Whether any entry is True. No slope."""
     return backend_of(x).any(x, axis)
 
 
 def all(x: Array, axis: Axis = None) -> Array:
+    """Whether every entry is True. No slope."""
     return backend_of(x).all(x, axis)
 
 
 def argmax(x: Array, axis: int = -1) -> Array:
-    """The first of any ties."""
+    """The place of the largest entry, and the first of any ties. No slope."""
     return backend_of(x).argmax(stop_gradient(x), axis)
 
 
 def cumsum(x: Array, axis: int = -1) -> Array:
+    """The running sum along `axis`. No kink."""
     return backend_of(x).cumsum(x, axis)
 
 
@@ -85,33 +90,43 @@ def split_logsumexp(x: Array, axis: int = -1) -> tuple[Array, Array]:
     return sum(shift, axis), log(where(total == 0, 1.0, total))
 
 
+def merge_logsumexp(
+    shifts: Array, rests: Array, *, largest: Function | None = None, add: Function | None = None
+) -> tuple[Array, Array]:
+    """One `split_logsumexp` from those of several parts.
+
+    They are stacked on axis 0, unless `largest` and `add` reach them on other devices.
+    """
+    shift = max(shifts, 0) if largest is None else largest(shifts)
+    odds = where(shifts == -limits(shifts).largest, 0.0, exp(shifts - shift + rests))
+    total = sum(odds, 0) if add is None else add(odds)
+    return shift, log(where(total == 0, 1.0, total))
+
+
 def logsumexp(x: Array, axis: int = -1) -> Array:
-    """Over nothing but −∞ it is the lowest finite number, with slope 0."""
+    """log Σ exp(x). Over nothing but −∞ it is the lowest finite number, with slope 0."""
     shift, rest = split_logsumexp(x, axis)
     return shift + rest
 
 
 def softmax(x: Array, axis: int = -1, counted: Array | None = None) -> Array:
-    """`counted` is as in `shifted`."""
-    if framework_of(x) == "jax":
-        import dualloss.ops.jax_rules as jax_rules
-
-        return jax_rules.softmax(x, axis, counted)
-    return plain_softmax(x, axis, counted)
+    """exp(x) / Σ exp(x) along `axis`. No kink. `counted` is as in `shifted`."""
+    return backend_of(x).softmax(_softmax, x, axis, counted)
 
 
-def plain_softmax(x: Array, axis: int, counted: Array | None) -> Array:
+def _softmax(x: Array, axis: int, counted: Array | None) -> Array:
     odds = exp(shifted(x, axis, counted)[1])
     return odds * computed_once(1 / computed_once(sum(odds, axis, keepdims=True)))
 
 
 def log_softmax(x: Array, axis: int = -1) -> Array:
+    """x − log Σ exp(x) along `axis`. No kink."""
     gaps = shifted(x, axis)[1]
     return gaps - expand_dims(log(exp_sum(gaps, axis)), axis)
 
 
 def sort(x: Array) -> Array:
-    """The last axis in rising order."""
+    """The last axis in rising order. Tied entries keep their order, and each its own slope."""
     return backend_of(x).sort(x)
 
 

@@ -3,13 +3,12 @@
 import functools
 import operator
 
+from dualloss.backends.dispatch import backend_of
+from dualloss.backends.shared import Gram, GramForms
+from dualloss.frameworks import Array
 from dualloss.ops.arrays import computed_once, limits, moveaxis
-from dualloss.ops.dispatch import Array, backend_of, framework_of, is_number
 from dualloss.ops.elementwise import abs, clip_value, divide_or_zero, minimum, sqrt, where
 from dualloss.ops.reductions import all, sum
-
-Gram = tuple[list[Array], list[Array]]
-"""For vectors a, or a and b: each one's unit, and a·a, b·b and a·b in those units."""
 
 
 def magnitude(x: Array, axis: int = -1) -> Array:
@@ -46,34 +45,26 @@ def normalize(x: Array, axis: int = -1) -> Array:
     """`x` at unit length. The zero vector stays zero, with slope 0."""
     x = moveaxis(x, axis, -1)
     (unit,), (square,) = _gram([x])
-    scaled = x if is_number(unit) else x * (1 / unit[..., None])
+    scaled = x * (1 / unit[..., None])
     return moveaxis(scaled * computed_once(divide_or_zero(1.0, sqrt(square)))[..., None], -1, axis)
 
 
 def _gram(vectors: list[Array]) -> Gram:
-    """Where a branch is cheaper than a pass over the vectors, moderate ones are not rescaled."""
-    if framework_of(vectors[0]) == "jax":
-        import dualloss.ops.jax_rules as jax_rules
-
-        return jax_rules.gram(vectors)
-    if framework_of(vectors[0]) == "numpy":
-        products = inner_products(vectors)
-        if are_moderate(products[: len(vectors)]):
-            return [1.0] * len(vectors), products
-    return rescaled_gram(vectors)
+    forms = GramForms(_rescaled_gram, _inner_products, _are_moderate)
+    return backend_of(vectors[0]).gram(forms, vectors)
 
 
-def rescaled_gram(vectors: list[Array]) -> Gram:
+def _rescaled_gram(vectors: list[Array]) -> Gram:
     units = [magnitude(x) for x in vectors]
     scaled = [x * (1 / unit) for x, unit in zip(vectors, units, strict=True)]
-    return [unit[..., 0] for unit in units], inner_products(scaled)
+    return [unit[..., 0] for unit in units], _inner_products(scaled)
 
 
-def inner_products(vectors: list[Array]) -> list[Array]:
+def _inner_products(vectors: list[Array]) -> list[Array]:
     pairs = [(x, x) for x in vectors] + ([(vectors[0], vectors[1])] if len(vectors) > 1 else [])
     return [computed_once(backend_of(a).vecdot(a, b)) for a, b in pairs]
 
 
-def are_moderate(squares: list[Array]) -> Array:
+def _are_moderate(squares: list[Array]) -> Array:
     """Whether second derivatives too stay far from the limits of float32."""
     return functools.reduce(operator.and_, [all((x > 1e-10) & (x < 1e10)) for x in squares])

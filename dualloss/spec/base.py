@@ -1,14 +1,14 @@
 """`Spec`: a loss as the pure function that users call."""
 
 import numbers
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from dualloss import engine, ops
-from dualloss.engine import tree
-from dualloss.ops.dispatch import Array, framework_of
+from dualloss import engine, ops, tree
+from dualloss.frameworks import Array, framework_of, is_compiling
 from dualloss.spec.definition import Definition
 from dualloss.spec.parameters import Sampler
+from dualloss.spec.registry import Registry
 
 if TYPE_CHECKING:
     from dualloss.spec.weighted_sum import WeightedSum
@@ -117,10 +117,16 @@ class Spec(Definition):
         return {type(self).__name__: self(*inputs, **options)}
 
     def to_config(self) -> Any:
-        """Plain data that `dualloss.build` turns into an equal spec."""
-        from dualloss.config import to_config
+        """Plain data that `dualloss.build` turns into an equal spec: a mapping, or a sum's list.
 
-        return to_config(self)
+        Every field is written, so that a later change of a default cannot change the spec.
+        """
+
+        def plain(value: Any) -> Any:
+            return [plain(item) for item in value] if isinstance(value, tuple) else value
+
+        fields = {name: plain(value) for name, value in self.fields().items()}
+        return {"type": LOSS_REGISTRY.name_of(type(self)), **fields}
 
     # Weighted sums.
 
@@ -196,7 +202,7 @@ class Spec(Definition):
                     f"{type(self).__name__} got an unexpected keyword {name!r}; the fields that a "
                     f"call can set are: {', '.join(self.schedulable()) or 'none'}"
                 )
-            if not engine.is_compiling() and framework_of(value) == "numpy":
+            if not is_compiling() and framework_of(value) == "numpy":
                 value = self.checked(name, value)
             if not (ops.is_number(value) or getattr(value, "shape", None) == ()):
                 expected = f"{name} must be one number when a call sets it"
@@ -209,3 +215,19 @@ class Spec(Definition):
             raise TypeError(f"{type(self).__name__} has no classes, and so no logits or scores")
         arguments = {"inputs": {"embeddings": embeddings}, "params": params}
         return engine.run(self, method, arguments, (), None, classes_over)
+
+
+SpecClass = TypeVar("SpecClass", bound=type[Spec])
+LOSS_REGISTRY = Registry(Spec)
+
+
+def register_loss(name: str, *, replace: bool = False) -> Callable[[SpecClass], SpecClass]:
+    """A class decorator that gives a spec its name in configs."""
+    if not isinstance(name, str):
+        raise TypeError(f'register_loss takes a name, as in @register_loss("MyLoss"), got {name!r}')
+
+    def register(cls: SpecClass) -> SpecClass:
+        LOSS_REGISTRY.register(name, cls, replace)
+        return cls
+
+    return register

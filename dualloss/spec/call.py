@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from dualloss import ops
-from dualloss.engine import Context, tree
-from dualloss.ops.dispatch import HALF_DTYPES, Array, Shape
+from dualloss import ops, tree
+from dualloss.engine import Context
+from dualloss.frameworks import HALF_DTYPES, Array, Shape
 from dualloss.spec.fields import NON_NEGATIVE, Domain, Range
 
 ROUNDING = 2.0**-17

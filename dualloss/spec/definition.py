@@ -4,9 +4,10 @@ import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
-from dualloss import ops
-from dualloss.engine import Context, tree
-from dualloss.ops.dispatch import Array, Shape, backend_of
+from dualloss import ops, tree
+from dualloss.backends.dispatch import backend_of
+from dualloss.engine import Context
+from dualloss.frameworks import Array, Shape
 from dualloss.spec import pytrees
 from dualloss.spec.call import Call
 from dualloss.spec.parameters import Parameter

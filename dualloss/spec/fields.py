@@ -8,7 +8,7 @@ import typing
 from collections import abc
 from typing import Annotated, Any, Literal, NamedTuple
 
-from dualloss.ops.dispatch import wraps_jax_array
+from dualloss.frameworks import wraps_jax_array
 
 
 class Range(NamedTuple):

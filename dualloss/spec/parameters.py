@@ -2,7 +2,8 @@
 
 from typing import Any, Literal, NamedTuple
 
-from dualloss.ops.dispatch import Array, Shape, framework_of
+from dualloss.backends.dispatch import backend_of
+from dualloss.frameworks import Array, Shape
 
 
 class Parameter(NamedTuple):
@@ -23,33 +24,16 @@ class Parameter(NamedTuple):
     def full(cls, shape: Shape, value: float | tuple[float, ...]) -> "Parameter":
         return cls(shape, "full", value)
 
-    def draw(self, backend: Any, generator: Any) -> Array:
-        return backend.draw(generator, self.distribution, self.shape, self.size)
+    def draw(self, generator: Any) -> Array:
+        return backend_of(generator).draw(generator, self.distribution, self.shape, self.size)
 
 
 class Sampler:
     """Draws one parameter after another from a seed, a JAX key or a torch generator."""
 
     def __init__(self, seed: Any) -> None:
-        self.backend: Any
-        self.generator = seed
-        if framework_of(seed) == "jax":
-            import dualloss.ops.jax_backend as jax_backend
-
-            self.backend = jax_backend
-        elif type(seed).__module__.startswith("torch"):
-            import dualloss.ops.torch_backend as torch_backend
-
-            self.backend = torch_backend
-        else:
-            import numpy as np
-
-            import dualloss.ops.numpy_backend as numpy_backend
-
-            self.backend, self.generator = numpy_backend, np.random.default_rng(seed)
+        self.seed = seed
 
     def draw(self, parameter: Parameter) -> Array:
-        generator = self.generator
-        if framework_of(generator) == "jax":
-            self.generator, generator = self.backend.split(generator)
-        return parameter.draw(self.backend, generator)
+        self.seed, generator = backend_of(self.seed).split(self.seed)
+        return parameter.draw(generator)

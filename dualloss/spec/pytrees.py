@@ -3,7 +3,7 @@
 import sys
 import weakref
 
-from dualloss.engine import is_compiling
+from dualloss.frameworks import is_compiling
 
 _waiting: weakref.WeakSet[type] = weakref.WeakSet()
 

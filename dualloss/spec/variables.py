@@ -1,8 +1,8 @@
 """A call's parameters or state, as a formula reads them."""
 
 from dualloss import ops
+from dualloss.backends.groups import Group
 from dualloss.ops import Array
-from dualloss.ops.groups import Group
 from dualloss.spec.call import Call
 from dualloss.spec.parameters import Parameter
 

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from dualloss import ops
 from dualloss.engine import Context
-from dualloss.engine.tree import present
 from dualloss.ops import Array
 from dualloss.spec.base import Spec
 from dualloss.spec.definition import Arguments
 from dualloss.spec.record import Record
+from dualloss.tree import present
 
 if TYPE_CHECKING:
     import numpy as np
@@ -68,6 +68,14 @@ class WeightedSum(Spec):
 
     def as_sum(self) -> "WeightedSum":
         return self
+
+    def to_config(self) -> Any:
+        def entry(term: Term) -> dict[str, Any]:
+            own, config = term.changed_fields(), term.spec.to_config()
+            del own["spec"]
+            return {"type": config["type"], **own, **config}
+
+        return [entry(term) for term in self.parts]
 
     def children(self) -> dict[str, Spec]:
         return {name: term.spec for name, term in self.by_name.items()}

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualloss.engine import tree
+from dualloss import tree
 from dualloss.ops import Array
 from dualloss.spec import Spec
-from dualloss.spec.headed import Headed
+from dualloss.spec.families.headed import Headed
 
 _REPEATS = 96
 """Enough for a sum in bfloat16 to go wrong."""

@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualloss.engine import Context, tree
-from dualloss.ops import Array, numpy_backend
+from dualloss import tree
+from dualloss.backends import numpy as numpy_backend
+from dualloss.engine import Context
+from dualloss.ops import Array
 from dualloss.spec import Spec
 from dualloss.testing.cases import Case, is_floating
 

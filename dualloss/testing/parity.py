@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from dualloss import tuning
-from dualloss.engine import tree
-from dualloss.ops.dispatch import HALF_DTYPES, Array
+from dualloss import tree, tuning
+from dualloss.frameworks import HALF_DTYPES, Array
 from dualloss.spec import Spec
 from dualloss.testing import oracle
-from dualloss.testing.backends import BACKENDS, Backend, Outcome, run_numpy
 from dualloss.testing.cases import Case, are_rows, cases, under_autocast
 from dualloss.testing.report import Measurement, Report
+from dualloss.testing.routes import ROUTES, Outcome, Route, run_numpy
 
 TOLERANCES = {
     "float64": {"values": 1e-10, "gradients": 1e-10},
@@ -37,7 +36,7 @@ def compare(
     spec: Spec,
     inputs: tuple[Any, ...] | None = None,
     *,
-    backends: Sequence[str] = tuple(BACKENDS),
+    backends: Sequence[str] = tuple(ROUTES),
     devices: Sequence[str] | None = None,
     dtypes: Sequence[str] = tuple(TOLERANCES),
     inductor: bool = True,
@@ -82,7 +81,7 @@ def compare(
     return report
 
 
-def _autocast(spec: Spec, case: Case, places: list[tuple[Backend, str]]) -> Iterator[Measurement]:
+def _autocast(spec: Spec, case: Case, places: list[tuple[Route, str]]) -> Iterator[Measurement]:
     """Autocast rounds some operands, and the fused path must round as the plain one does."""
     try:
         spec(*case.inputs, params=case.params)
@@ -90,7 +89,7 @@ def _autocast(spec: Spec, case: Case, places: list[tuple[Backend, str]]) -> Iter
         return  # the nudge left the spec's domain
     for backend, device in places:
         if backend.name == "torch fused":
-            plain = BACKENDS["torch eager"](spec, case, "float32", device)
+            plain = ROUTES["torch eager"](spec, case, "float32", device)
             outcome = backend(spec, case, "float32", device)
             for error in _errors(outcome, plain, "bfloat16"):
                 yield Measurement(backend.name, device, "float32", case.name, *error)
@@ -120,18 +119,18 @@ def _independence(spec: Spec, case: Case) -> Iterator[Measurement]:
 
 def _places(
     spec: Spec, names: Sequence[str], devices: Sequence[str] | None
-) -> list[tuple[Backend, str]]:
-    if not set(names) <= set(BACKENDS):
-        raise ValueError(f"backends must be among {list(BACKENDS)}, got {names!r}")
+) -> list[tuple[Route, str]]:
+    if not set(names) <= set(ROUTES):
+        raise ValueError(f"backends must be among {list(ROUTES)}, got {names!r}")
     if "jax" in names and not spec.works_in_blocks():
         names = [name for name in names if name != "jax blocked"]  # it would repeat "jax"
-    present = {name: BACKENDS[name].devices() for name in names}
+    present = {name: ROUTES[name].devices() for name in names}
     required = devices or (["gpu"] if os.environ.get("DUALLOSS_REQUIRE_GPU") == "1" else [])
     for name, found in present.items():
         if found and not set(required) <= set(found):
             raise AssertionError(f"{name} must run on {list(required)}, but finds only {found}")
     places = [
-        (BACKENDS[name], device)
+        (ROUTES[name], device)
         for name, found in present.items()
         for device in found
         if devices is None or device in devices

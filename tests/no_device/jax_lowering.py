@@ -9,7 +9,7 @@ import pytest
 
 import dualloss as dl
 from dualloss import tuning
-from tests.catalogue import CHECKED, HEAD, name_of
+from tests.support.catalogue import CHECKED, HEAD, name_of
 
 
 def pretend(monkeypatch, backend, **device):

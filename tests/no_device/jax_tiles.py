@@ -15,8 +15,8 @@ from triton.compiler import ASTSource
 import dualloss as dl
 from dualloss import tuning
 from dualloss.kernels.passes import scale_unless_one
-from dualloss.ops import jax_tiles
-from tests.helpers import assert_close
+from dualloss.primitives.jax import tiles as jax_tiles
+from tests.support.helpers import assert_close
 
 SPEC = dl.ArcFace(embedding_dim=8, n_classes=6)
 X, Y = np.ones((4, 8), np.float32), np.arange(4)

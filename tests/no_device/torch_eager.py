@@ -12,11 +12,11 @@ from torch.utils._pytree import tree_leaves
 
 import dualloss as dl
 from dualloss import tuning
-from dualloss.ops import torch_internals
-from dualloss.ops.product import Product
-from dualloss.ops.torch_blocks import Blocks
-from tests.catalogue import HEAD, VARIANTS, name_of
+from dualloss.primitives.product import Product
+from dualloss.primitives.torch.blocks import Blocks
+from dualloss.torch_runtime import internals as torch_internals
 from tests.no_device import fake_devices
+from tests.support.catalogue import HEAD, VARIANTS, name_of
 
 LONGEST_MESSAGE = {"cuda": 254, "mps": 249}
 

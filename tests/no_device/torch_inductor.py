@@ -19,9 +19,9 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 import dualloss as dl
 from dualloss.cli.describe import family_of
-from dualloss.ops import torch_kernel
-from tests.catalogue import CHECKED, name_of
+from dualloss.torch_runtime import graph as torch_graph
 from tests.no_device import fake_devices
+from tests.support.catalogue import CHECKED, name_of
 
 ONE_A_FAMILY = {family_of(type(spec)): spec for spec in reversed(CHECKED)}.values()
 TO_HOST = {
@@ -51,7 +51,7 @@ class Libdevice:
 @pytest.fixture(scope="module", autouse=True)
 def on_the_interpreter():
     fake_devices.install()
-    fake, codegen = torch_kernel._fake, GraphLowering.codegen
+    fake, codegen = torch_graph._fake, GraphLowering.codegen
 
     def fake_on_cuda(mode, *others):
         on_cpu = fake(mode, *others)
@@ -65,7 +65,7 @@ def on_the_interpreter():
             wrapper.value = re.sub(pattern, replacement, wrapper.value)
         return wrapper, kernels
 
-    torch_kernel._fake, GraphLowering.codegen = fake_on_cuda, codegen_for_host
+    torch_graph._fake, GraphLowering.codegen = fake_on_cuda, codegen_for_host
     triton_helpers.libdevice, triton_helpers.set_driver_to_gpu = Libdevice(), lambda: None
     torch.utils._triton.triton_hash_with_backend = lambda: "interpreter"
     scheduler.has_triton = lambda: True

@@ -1,0 +1,1 @@
+"""The primitives' plain forms, and what their fast paths share."""

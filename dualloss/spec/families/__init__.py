@@ -1,0 +1,1 @@
+"""Each family owns the shapes, masks and reduction of one kind of loss."""

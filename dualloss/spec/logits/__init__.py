@@ -1,0 +1,1 @@
+"""Heads, targets, and the lazy logits that a classifier's formula takes."""
