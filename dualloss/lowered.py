@@ -1,6 +1,6 @@
 """What the torch, NNX and Linen modules share: a spec, called with the variables they store."""
 
-from typing import Any, Self
+from typing import Any
 
 from dualloss.ops import Array
 from dualloss.spec.base import Spec
@@ -14,24 +14,28 @@ class Lowered:
     spec: Spec
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """Refuse what would look like a setting and change nothing."""
-        spec = vars(self).get("spec")
-        if spec is not None and name == "spec" and vars(self).get("_is_term") and value != spec:
-            raise AttributeError("a term follows its sum; assign a new sum to the sum's `spec`")
-        if spec is not None and name in _settings_of(spec):
+        self._refuse_setting(name)
+        is_new_spec = name == "spec" and "spec" in vars(self)
+        super().__setattr__(name, value)
+        for term, spec in value.children().items() if is_new_spec else ():
+            if hasattr(self, term):
+                getattr(self, term).spec = spec
+
+    def _refuse_setting(self, name: str) -> None:
+        """It would change nothing. A user's subclass may have its own use for the name."""
+        is_ours = type(self).__module__.startswith("dualloss.")
+        if is_ours and "spec" in vars(self) and name in _settings_of(self.spec):
             raise AttributeError(
                 f"setting {name} on the module would have no effect. A number can go to each call, "
-                f"as in loss(x, y, margin=m) or weights={{term: w}}; for any field, assign "
+                "as in loss(x, y, margin=m) or weights={term: w}; for any field, assign "
                 "loss.spec = loss.spec.replace(...)"
             )
-        super().__setattr__(name, value)
-        if spec is not None and name == "spec":
-            for term, child in value.children().items():
-                vars(getattr(self, term))["spec"] = child
 
-    def _as_term(self) -> Self:
-        self._is_term = True
-        return self
+    def _require_own_terms(self) -> None:
+        for name, spec in self.spec.children().items():
+            held = getattr(getattr(self, name, None), "spec", spec)
+            if held is not spec and held != spec:
+                raise ValueError(f"{name} follows its sum; assign a new sum to the sum's `spec`")
 
     def _read(self, name: str) -> Array:
         raise NotImplementedError
@@ -72,6 +76,7 @@ class Lowered:
         self._store(state)
 
     def _evaluate(self, inputs: tuple[Any, ...], options: dict[str, Any]) -> Array:
+        self._require_own_terms()
         if self.spec.is_bare:
             return self.spec(*inputs, **options)
         params, state = options.pop("params", None), options.pop("state", None)

@@ -38,7 +38,7 @@ class Loss(Lowered, nnx.Module):
         for name in spec.state_layout:
             setattr(self, name, nnx.BatchStat(jnp.asarray(spec.init_state()[name])))
         for name, child in spec.children().items():
-            setattr(self, name, Loss(child, rngs=rngs, param_dtype=param_dtype)._as_term())
+            setattr(self, name, Loss(child, rngs=rngs, param_dtype=param_dtype))
 
     @staticmethod
     def from_checkpoint(path: Any, *, param_dtype: Any = jnp.float32) -> "Loss":

@@ -37,7 +37,7 @@ class Loss(Lowered, torch.nn.Module):
             self.register_buffer(name, torch.empty((), device=device, dtype=kind))
         self._reset_own()
         for name, child in spec.children().items():
-            self.add_module(name, Loss(child, device=device, dtype=dtype)._as_term())
+            self.add_module(name, Loss(child, device=device, dtype=dtype))
 
     @staticmethod
     def from_checkpoint(path: Any, *, device: Any = None, dtype: Any = None) -> "Loss":
@@ -57,6 +57,14 @@ class Loss(Lowered, torch.nn.Module):
         self._reset_own()
         for name in self.spec.children():
             getattr(self, name).reset_parameters()
+
+    def register_buffer(self, name: str, *arguments: Any, **options: Any) -> None:
+        self._refuse_setting(name)
+        super().register_buffer(name, *arguments, **options)
+
+    def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
+        self._refuse_setting(name)
+        super().register_parameter(name, param)
 
     def extra_repr(self) -> str:
         return "" if self.spec.children() else repr(self.spec)

@@ -1,5 +1,6 @@
 """Finds the bonafide label in a config's `label_map`."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,8 +17,11 @@ def bonafide_label(label_map: Any) -> Any:
     others = [label for name, label in labels.items() if name not in _SPOOF]
     if len(labels) == 2 and len(others) == 1:
         return others[0]
-    if len(others) < len(labels) or any(
-        name in _folded(label_map) for name in ("bonafide", "spoof")
+    unread = set(re.findall("[a-z]+", str(label_map).casefold())) if not labels else set()
+    if (
+        len(others) < len(labels)
+        or unread & {*_BONAFIDE, *_SPOOF}
+        or "bonafide" in _folded(label_map)
     ):
         raise ValueError(
             "cannot tell which label is bonafide; write label_map as in {bonafide: 1, spoof: 0}, "
@@ -36,6 +40,7 @@ def _by_name(label_map: Any) -> dict[str, Any]:
     else:
         return {}
     ordered = [(b, a) if isinstance(b, str) and not _is_label(b) else (a, b) for a, b in pairs]
+    ordered = [(name, int(x) if isinstance(x, bool) else x) for name, x in ordered]
     return {_folded(name): label for name, label in ordered if _is_label(label)}
 
 

@@ -17,7 +17,7 @@ from dualloss.spec import (
     Transcription,
     register_loss,
 )
-from dualloss.spec.families.divergence import divergence_terms, surplus
+from dualloss.spec.families.divergence import divergence_terms, with_surplus
 
 
 @register_loss("CrossEntropy")
@@ -194,7 +194,7 @@ class KLDivergence(Divergence):
         log_ratio = ops.where(t == 0, at_zero, log_p - ops.where(t == 0, 0.0, log_t))
         if self.reduction == "none":
             return -t * log_ratio
-        return divergence_terms(t, ops.exp(log_p), log_ratio) + surplus(t)
+        return with_surplus(divergence_terms(t, ops.exp(log_p), log_ratio), t)
 
 
 @register_loss("Distillation")

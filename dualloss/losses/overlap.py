@@ -99,10 +99,10 @@ class Tversky(Overlap):
 class GeneralizedDice(Overlap):
     """One Dice over all the classes, each weighted by the inverse of its size.
 
-        loss = 1 − (2·Σ w·tp + smooth) / (Σ w·(2·tp + fp + fn) + smooth),   w = (s / Σt)²
+        loss = 1 − (2·Σ w·tp + smooth) / (Σ w·(2·tp + fp + fn) + smooth),   w ∝ 1 / (Σt)²
 
-    Shapes: as `Dice`. s is the size of the smallest class that is present, so that `smooth` counts
-    in its pixels. `weighting="simple"` takes s / Σt. An absent class has weight 1.
+    Shapes: as `Dice`. The weights average 1 over the target's pixels, so `smooth` counts in pixels.
+    `weighting="simple"` takes 1 / Σt. An absent class gets the largest weight of those present.
 
     Paper: Sudre et al., Generalised Dice Overlap as a Deep Learning Loss Function, 2017.
 
@@ -120,6 +120,8 @@ class GeneralizedDice(Overlap):
         smallest = ops.min(ops.where(size > 0, size, math.inf), -1, keepdims=True)
         ratio = ops.where(size > 0, smallest / size, 1.0)
         w = ratio ** {"square": 2, "simple": 1, "uniform": 0}[self.weighting]
+        volume, weighted = [ops.sum(x, -1, keepdims=True) for x in (size, w * size)]
+        w = w * ops.where(volume > 0, ops.divide_or_zero(volume, weighted), 1.0)
         errors, hits = [ops.sum(w * x, -1, keepdims=True) for x in (fp + fn, 2 * tp)]
         return ops.divide_or_zero(errors, hits + errors + self.smooth)
 

@@ -53,8 +53,8 @@ def cases(spec: Spec, inputs: tuple[Any, ...] | None, seed: int) -> Iterator[Cas
         harder.append(Case("tight clusters", _clustered(first, rest[0]), params, {}))
     has_head = bool(spec.class_parameters()) or (bool(params) and spec.is_mean())
     if has_head and are_rows(spec, random):
-        repeated = tree.map_leaves(lambda x: np.concatenate([x] * _REPEATS), random)
-        harder.append(Case("repeated labels", tuple(repeated.values()), params, {}, True))
+        rows = np.tile(np.arange(len(next(iter(tree.by_path(random).values())))), _REPEATS)
+        harder.append(Case("repeated labels", rows_of(random.values(), rows), params, {}, True))
     for case in harder:
         try:
             value = spec(*case.inputs, params=params, **case.options)
@@ -76,10 +76,16 @@ def under_autocast(case: Case) -> Case:
 
 
 def are_rows(spec: Spec, inputs: Any) -> bool:
-    """Whether axis 0 of every input runs over the examples."""
-    arrays = list(tree.by_path(inputs).values())
-    aligned = all(x.ndim > 0 and len(x) == len(arrays[0]) for x in arrays)
-    return aligned and spec.leads_with_examples(arrays[0].ndim)
+    """Whether axis 0 of every input runs over the examples, or is shared by them."""
+    first, *others = tree.by_path(inputs).values()
+    aligned = all(x.shape[:1] in ((), (1,), first.shape[:1]) for x in others)
+    return aligned and first.ndim > 0 and spec.leads_with_examples(first.ndim)
+
+
+def rows_of(inputs: Any, rows: Array) -> tuple[Any, ...]:
+    """Those examples of inputs that `are_rows`."""
+    picked = tree.map_leaves(lambda x: x if x.shape[:1] in ((), (1,)) else x[rows], _boxed(inputs))
+    return tuple(picked.values())
 
 
 def _clustered(x: Array, labels: Array) -> tuple[Array, Array]:

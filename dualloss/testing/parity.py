@@ -1,6 +1,5 @@
 """Compares every backend with the reference."""
 
-import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,7 +10,7 @@ from dualloss import tree, tuning
 from dualloss.frameworks import HALF_DTYPES, Array
 from dualloss.spec import Spec
 from dualloss.testing import oracle
-from dualloss.testing.cases import Case, are_rows, cases, under_autocast
+from dualloss.testing.cases import Case, are_rows, cases, rows_of, under_autocast
 from dualloss.testing.report import Measurement, Report
 from dualloss.testing.routes import ROUTES, Outcome, Route, run_numpy
 
@@ -96,25 +95,28 @@ def _autocast(spec: Spec, case: Case, places: list[tuple[Route, str]]) -> Iterat
 
 
 def _independence(spec: Spec, case: Case) -> Iterator[Measurement]:
-    """Masking examples must be the same as leaving them out. In a mean, so must a weight of 0."""
-    inputs = dict(enumerate(case.inputs))
-    if not are_rows(spec, inputs):
-        return
+    """Masking examples, leaving them out and, in a mean, giving them weight 0 must be the same."""
+
+    def total(inputs: Any, **options: Any) -> Array:
+        return np.sum(spec(*inputs, params=case.params, **options))
+
     is_mean = all(term.spec.is_mean() for term in spec.as_sum().parts)
-    places = np.arange(len(next(iter(tree.by_path(inputs).values()))))
-    limit = TOLERANCES["float64"]["values"]
+    can_leave_out = are_rows(spec, dict(enumerate(case.inputs)))
+    batch = next(iter(tree.by_path(case.inputs[0 if can_leave_out else -1]).values()))
+    places, limit = np.arange(np.prod(batch.shape[:1], dtype=int)), TOLERANCES["float64"]["values"]
+    fault = "the formula couples examples, and so is wrong under mask= or normalizer="
     for rows in (places % 3 != 1, places % 3 == 1):
-        alone = tree.map_leaves(operator.itemgetter(rows), inputs).values()
-        for option in ("mask", "sample_weight") if is_mean else ("mask",):
-            try:
-                expected = np.sum(spec(*alone, params=case.params))
-                actual = np.sum(spec(*case.inputs, params=case.params, **{option: rows}))
-            except (ValueError, IndexError):
-                continue  # it takes no batch of that size
-            error = relative_error(actual, expected, floor=1e-4)
-            if actual != expected and not error <= limit:
-                fault = "the formula couples examples, and so is wrong under mask= or normalizer="
-                yield Measurement("numpy", "cpu", "float64", option, "values", fault, error, limit)
+        try:
+            masked = total(case.inputs, mask=rows)
+            others = [total(case.inputs, sample_weight=rows)] if is_mean else []
+            others += [total(rows_of(case.inputs, rows))] if can_leave_out else []
+        except (ValueError, IndexError):
+            continue  # it takes no batch of that size
+        for other in others:
+            if other != masked and not (error := relative_error(other, masked, 1e-4)) <= limit:
+                yield Measurement(
+                    "numpy", "cpu", "float64", "masked", "values", fault, error, limit
+                )
 
 
 def _places(

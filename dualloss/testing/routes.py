@@ -61,7 +61,8 @@ def _advanced(spec: Spec, inputs: Any, params: Any, options: dict[str, Any]) -> 
 
 def _values(spec: Spec, case: Case, loss: Array, state: Any, ask: Any) -> dict[str, Array]:
     values = {"loss": loss, **tree.by_path({"state": state})}
-    if spec.takes_logits() and case.name == "random":
+    # Past two axes, only the targets may have told which holds the classes.
+    if spec.takes_logits() and case.name == "random" and np.ndim(case.inputs[0]) <= 2:
         values |= {"scores": ask("get_score"), "logits": ask("get_logits")}
     return values
 

@@ -1,6 +1,7 @@
 """The parity check must fail when a backend is wrong."""
 
 import jax.numpy as jnp
+import numpy as np
 import pytest
 import torch
 
@@ -103,3 +104,33 @@ def test_a_fused_path_that_drops_autocasts_rounding_fails(monkeypatch):
     monkeypatch.setattr(torch_backend, "round_to", lambda x, d: x if is_fusing() else rounded(x, d))
     with pytest.raises(AssertionError, match=r"FAILED: .* under autocast"):
         dl.testing.check(fresh(dl.ArcFace, embedding_dim=4), backends=["torch fused"], **QUICK)
+
+
+def test_coupling_is_found_with_time_first_and_with_a_shared_input():
+    def coupled(cls):
+        def formula(self, *inputs):
+            values = cls.formula(self, *inputs)
+            return values * ops.mean(values)
+
+        return type(
+            "Coupled", (cls,), {"formula": formula, "evaluate": lambda s, c: cls.evaluate(s, c)}
+        )
+
+    x = np.arange(6.0)
+    for spec, inputs in [
+        (coupled(dl.CTC)(zero_infinity=True), None),
+        (coupled(dl.GaussianNLL)(), (x, -x, np.array(2.0))),
+    ]:
+        with pytest.raises(AssertionError, match="couples examples"):
+            dl.testing.check(spec, inputs, backends=["torch eager"], **QUICK)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        dl.ArcFace(embedding_dim=8, n_classes=5) + dl.SupCon(),
+        dl.CrossEntropy() + dl.Dice(activation="softmax"),
+    ],
+)
+def test_sums_of_different_families_pass(spec):
+    dl.testing.check(spec, backends=["torch eager"], **QUICK)

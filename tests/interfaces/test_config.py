@@ -68,6 +68,7 @@ SAME = {
             "[bonafide, spoof]",
             "[{spoof: 1}, {bonafide: 0}]",
             "{fake: 1, real: 0}",
+            "{fake: true, real: false}",
             "{human: 0, spoof: 1}",
         )
     },
@@ -132,6 +133,7 @@ FAULTS = [
     ('{"loss": {"type": "Huber", "delta": 1, "delta": 2}}', "duplicate key delta"),
     ("[" * 40 + "]" * 40, "nests deeper"),
     (json.dumps([0] * 20_000), "passes the limit of 10000 values"),
+    (CLEAN.replace("{bonafide: 0, spoof: 1}", "[[real, 0], [fake, 1]]"), "write label_map as in"),
     ("", "found no model.loss"),
     ("loss: []", "expected a mapping with a 'type', or a list of them"),
     ("loss: [{Type: MSE}]", "the key 'type' is missing"),

@@ -37,11 +37,25 @@ def test_a_new_spec_takes_effect_on_a_module_but_not_on_its_term(module):
     first, second = (dl.ArcFace(**HEAD, margin=m) for m in (0.5, 0.1))
     loss = module(2 * first)
     expected = loss(X, Y, margin=0.1)
-    with pytest.raises(AttributeError, match="follows its sum"):
-        loss.ArcFace.spec = second
+    loss.ArcFace.spec = second
+    with pytest.raises(ValueError, match="follows its sum"):
+        loss(X, Y)
     loss.spec = 2 * second
     assert_close(loss(X, Y), expected)
     assert_close(2 * loss.ArcFace(X, Y), expected)
+
+
+def test_a_field_cannot_be_registered_but_a_subclass_may_use_its_name():
+    class Scaled(dl.torch.Loss):
+        def forward(self, *inputs):
+            return self.weight * super().forward(*inputs)
+
+    loss, own = dl.torch.Loss(dl.BCE()), Scaled(dl.MSE() + dl.MAE())
+    for register in (loss.register_buffer, loss.register_parameter):
+        with pytest.raises(AttributeError, match="no effect"):
+            register("pos_weight", torch.nn.Parameter(torch.ones(())))
+    own.weight, own.spec = 0.5, dl.MSE() + dl.Huber()
+    assert own([3.0], [0.0]) == 5.75
 
 
 def test_a_trainable_field_is_refused():

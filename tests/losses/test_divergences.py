@@ -74,3 +74,12 @@ def test_cosines_stay_within_their_range():
     params = {"weight": centre.repeat(2, 1)}
     assert dl.ArcFace(embedding_dim=16).get_logits(x, params=params).abs().max() == 1
     assert dl.CosineEmbedding(reduction="none")(x, 3 * x, torch.ones(200)).min() == 0
+
+
+@pytest.mark.parametrize("classes", [3, 150_000])
+def test_kl_against_its_own_rounded_softmax(classes):
+    logits, spec = 4 * normal(8, classes), dl.KLDivergence(reduction="batchmean")
+    for z in (logits, logits.double()):
+        assert 0 <= spec(z, logits.softmax(1)) < 1e-8
+    for z in logits.bfloat16()[:, None]:
+        assert spec(z, z.softmax(1)) >= 0

@@ -15,7 +15,9 @@ def one_hot(labels):
 
 
 @pytest.mark.parametrize("cls", OVERLAPS)
-@pytest.mark.parametrize("labels", [LABELS[0, 1], LABELS[0], LABELS, LABELS[:, None].repeat(4, 1)])
+@pytest.mark.parametrize(
+    "labels", [LABELS[0, 1], LABELS[0], LABELS, LABELS.T, LABELS[:, None].repeat(4, 1)]
+)
 @pytest.mark.parametrize("fields", [{}, {"activation": "sigmoid"}, {"class_axis": 1}])
 def test_the_spellings_of_a_target_agree_or_are_refused(cls, labels, fields):
     p, values = np.random.default_rng(0).random(one_hot(labels).shape), []
@@ -60,3 +62,28 @@ def test_a_prediction_that_is_wrong_on_many_pixels(cls):
 def test_an_empty_mask(backend, cls):
     assert_close(run(backend, cls(), np.ones(8), np.zeros(8)).loss, 1)
     assert run(backend, cls(), np.zeros(8), np.zeros(8)).loss == 0
+
+
+@pytest.mark.parametrize("speck", [1e-9, 1e-25])
+def test_generalized_dice_with_a_speck_of_a_class(backend, speck):
+    labels = np.arange(4096).reshape(1, 64, 64) % 2
+    t = one_hot(labels)
+    t[0, 2, 0, 0] = speck
+    result = run(backend, dl.GeneralizedDice(class_axis=1), one_hot(1 - labels), t)
+    assert_close(result.loss, 1)
+    assert np.isfinite(result.grad).all()
+
+
+def test_count_leaves_out_a_sample_that_is_all_ignored():
+    labels, spec = (
+        np.array([[[0, 0]], [[1, 2]]]),
+        dl.Dice(class_axis=1, per_sample=True, ignore_index=0),
+    )
+    assert spec.count(labels) == spec.count(one_hot(labels), one_hot=True) == 1
+    with pytest.raises(ValueError, match="one_hot="):
+        spec.count(one_hot(labels))
+    filled = np.where(labels[:, None] == 0, 255, one_hot(labels))
+    assert spec.replace(ignore_index=255).count(filled, one_hot=True) == 1
+    weights = np.array([5.0, 3]).reshape(2, 1, 1, 1)
+    assert spec.count(labels, sample_weight=weights) == 3
+    assert_close(spec(one_hot(3 - labels - 3 * (labels == 0)), labels, sample_weight=weights), 1)

@@ -313,7 +313,7 @@ def tversky(spec, x, y):
 def generalized_dice(spec, x, y):
     p, t = masks(spec, x, y)
     w = 1 / t.sum(-1) ** (2 if spec.weighting == "square" else 1)
-    w = w / w.max(-1, keepdims=True)
+    w = w * t.sum((-2, -1))[..., None] / (w * t.sum(-1)).sum(-1, keepdims=True)
     overlap, total = (w * (p * t).sum(-1)).sum(-1), (w * (p + t).sum(-1)).sum(-1)
     return 1 - (2 * overlap + spec.smooth) / (total + spec.smooth)
 

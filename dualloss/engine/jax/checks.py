@@ -49,4 +49,6 @@ except (ImportError, AttributeError, TypeError):
 
 def reported(ok: Array, requirement: str) -> Array:
     """`ok` itself. Under `checkify`, it is an error if it is False."""
-    return ok if _primitive is None else _primitive.bind(ok, requirement=requirement)
+    if _primitive is None or jax.sharding.get_abstract_mesh().manual_axes:
+        return ok  # `checkify` fails on any check inside `shard_map`
+    return _primitive.bind(ok, requirement=requirement)

@@ -51,7 +51,8 @@ def _evaluate(job: Job, settings: tuning.Tuning, shardings: Any, leaves: list[An
     # The formulas broadcast and promote on purpose, whatever the user's code is held to.
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         arrays = [jnp.asarray(leaf) for leaf in leaves]
-        return sharded.partitioned(_on_each_device, job, shardings, arrays)
+        result, ok = sharded.partitioned(_on_each_device, job, shardings, arrays)
+        return result, ok if ok is None else reported(ok, job.out_of_range())
 
 
 def _on_each_device(job: Job, arrays: list[Array]) -> Any:

@@ -25,12 +25,18 @@ def divergence_terms(t: Array, p: Array, log_ratio: Array) -> Array:
     return ops.where(near, t * series * d * d, p - t - t * log_ratio)
 
 
-def surplus(t: Array) -> Array:
-    """Each class's share of Σt − 1. Where that is only rounding, it is 0 but keeps its slope."""
-    excess = ops.sum(t, -1, keepdims=True) - 1
-    rounding = ROUNDING * (2.0**-29 if ops.dtype_name(t) == "float64" else 1)
-    noise = ops.stop_gradient(ops.where(ops.abs(excess) <= rounding, excess, 0.0))
-    return (excess - noise) / t.shape[-1]
+def with_surplus(terms: Array, t: Array) -> Array:
+    """`divergence_terms` with Σt − 1 shared among them, so that they sum to Σ t·log(t/p).
+
+    What float32's rounding explains of it is left out, and what half precision's does cannot take
+    the sum below 0. Its slope stays.
+    """
+    n_classes, surplus = t.shape[-1], ops.sum(t, -1, keepdims=True) - 1
+    fixed = ops.stop_gradient(surplus)
+    is_noise = ops.abs(fixed) <= ROUNDING + 2.0**-30 * n_classes
+    terms = terms + (surplus - ops.where(is_noise, fixed, 0.0)) / n_classes
+    is_cut = (fixed >= -(2.0**-7)) & (ops.sum(terms, -1, keepdims=True) < 0)
+    return terms - ops.stop_gradient(ops.where(is_cut, terms, 0.0))
 
 
 class Divergence(Headed):
@@ -72,11 +78,9 @@ class Divergence(Headed):
 
     def denominator(self, call: Call, one_hot: bool | None) -> Array:
         given, axis = call.inputs[0], None
-        if (
-            ops.is_floating(given) and math.prod(given.shape[1:]) > 1
-            if one_hot is None
-            else one_hot
-        ):
+        sizes = given.shape[1:] if self.class_axis is None else given.shape[self.class_axis :][:1]
+        could_be_rows = ops.is_floating(given) and given.ndim > 1 and math.prod(sizes) > 1
+        if could_be_rows if one_hot is None else one_hot:
             axis = find_axis(
                 call.name,
                 ("class_axis", self.class_axis),

@@ -50,7 +50,7 @@ class Headed(Spec):
     score_rule: ScoreRule = "default"
 
     input_names: ClassVar[tuple[str, ...]] = ("embeddings", "targets")
-    example_priority: ClassVar[int] = 1
+    example_priority: ClassVar[int] = 2
     per_class_fields: ClassVar[tuple[str, ...]] = ()
     """The fields that may hold a list with one entry for each class."""
 

@@ -1,10 +1,11 @@
 """The family of losses over each class's true positives, false positives and false negatives."""
 
+import math
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from dualloss import ops
 from dualloss.ops import Array
-from dualloss.spec.call import Call, both, keep
+from dualloss.spec.call import ROUNDING, Call, both, keep
 from dualloss.spec.families.pooled import Entries, Pooled, is_a_class
 from dualloss.spec.fields import PROBABILITY
 from dualloss.spec.logits.targets import (
@@ -38,7 +39,7 @@ class Overlap(Pooled):
     ignore_index: int | None = -100
 
     input_names: ClassVar[tuple[str, ...]] = ("prediction", "targets")
-    example_priority: ClassVar[int] = 2
+    example_priority: ClassVar[int] = 3
 
     def evaluate(self, call: Call) -> Array:
         p, t, counted, axis, labelled = self._read(call)
@@ -64,6 +65,7 @@ class Overlap(Pooled):
         if not self.per_sample:
             return self.reduce_classes(call, losses, mass, entries)
         samples = _counted_samples(counted)
+        _flatten_weights(call)
         if self.reduction == "mean":
             return call.reduce("mean", self.mean_of_classes(losses, mass), samples)
         return call.reduce(self.reduction, losses, None if samples is None else samples[:, None])
@@ -79,12 +81,13 @@ class Overlap(Pooled):
 
     def denominator(self, call: Call, one_hot: bool | None) -> Array:
         targets = call.inputs[0]
-        counted = None if one_hot else self._not_ignored(call.floating(targets))
+        counted = self._counted_targets(call, call.floating(targets), one_hot)
         if call.mask is not None:
             fits = all([m in (1, n) for m, n in zip(call.mask.shape, targets.shape, strict=False)])
             fits = fits and call.mask.ndim <= targets.ndim
             mask = call.counted(targets.shape if fits else call.mask.shape)
             counted = both(mask, counted) if fits else mask
+        _flatten_weights(call)
         return call.count(targets.shape[:1], _counted_samples(counted))
 
     def examples(self, rng: "np.random.Generator") -> tuple[Any, ...]:
@@ -99,7 +102,9 @@ class Overlap(Pooled):
     def _read(self, call: Call) -> tuple[Array, Array, Array | None, int, bool]:
         """Prediction, targets and mask, all with a class axis; that axis; whether it was given."""
         x, given = call.floating(call.inputs[0]), call.inputs[1]
-        if self._is_one_class(call, x, given):
+        if given.shape == x.shape and not self._has_classes():
+            if not self._alike_is_one_class(x):
+                raise self._doubt(call, x, "targets of the same shape")
             t, counted = self._read_masks(call, given, call.counted(x.shape))
             counted = None if counted is None else counted[..., None]
             return x[..., None], t[..., None], counted, x.ndim, False
@@ -113,7 +118,7 @@ class Overlap(Pooled):
         require_a_batch_or_an_axis(call, x, given, self.class_axis is not None)
         if x.shape[axis] > 1:
             given = without_unit_axis(given, x.ndim, axis)
-            if given.ndim < x.ndim < 4 and not self._has_classes():
+            if given.ndim < x.ndim and self._alike_is_one_class(x):
                 raise self._doubt(call, x, "labels")
         elif given.ndim < x.ndim:
             given = ops.expand_dims(given, axis)  # one channel's targets are its mask, not labels
@@ -144,12 +149,9 @@ class Overlap(Pooled):
             or len(self.class_weights or ()) > 1
         )
 
-    def _is_one_class(self, call: Call, x: Array, given: Array) -> bool:
-        if self._has_classes() or given.shape != x.shape:
-            return False
-        if x.ndim > 3 and x.shape[1] > 1 and x.shape[-1] > 1:
-            raise self._doubt(call, x, "targets of the same shape")
-        return True
+    def _alike_is_one_class(self, x: Array) -> bool:
+        """Whether targets of this prediction's shape would be a single class's mask."""
+        return not self._has_classes() and (x.ndim < 4 or x.shape[1] == 1 or x.shape[-1] == 1)
 
     def _doubt(self, call: Call, x: Array, targets: str) -> ValueError:
         return ValueError(
@@ -167,8 +169,30 @@ class Overlap(Pooled):
         counted = both(counted, self._not_ignored(t))
         return call.within(PROBABILITY, keep(counted, t), given, "targets"), counted
 
+    def _counted_targets(self, call: Call, t: Array, one_hot: bool | None) -> Array | None:
+        """Which targets are not ignored, judged without the prediction."""
+        index, axes = self.ignore_index, [1, -1] if self.class_axis is None else [self.class_axis]
+        axes = [x for x in axes if t.ndim > max(1, x, -x - 1) and is_a_class(index, t.shape[x])]
+        if index is None or one_hot is False or not (axes and (one_hot or self._has_classes())):
+            return self._not_ignored(t)
+        if one_hot is None:
+            are_rows = ops.stack([ops.all(ops.abs(ops.sum(t, x) - 1) < 0.05) for x in axes])
+            expected = "come with one_hot=True or False: they could be labels or one-hot rows"
+            call.require(~ops.any(are_rows), None, "targets", expected)
+            return self._not_ignored(t)
+        field = ("class_axis", self.class_axis)
+        axis = find_axis(call.name, field, t.shape, lambda _: True, lambda: "it is one-hot")
+        return ops.slice_axis(t, axis, index, index + 1) < 1 - ROUNDING
+
     def _not_ignored(self, targets: Array) -> Array | None:
         return None if self.ignore_index is None else targets != self.ignore_index
+
+
+def _flatten_weights(call: Call) -> None:
+    """One weight a sample may come as [batch, 1, 1, …]."""
+    weights = call.sample_weight
+    if weights is not None and weights.ndim > 1 and math.prod(weights.shape[1:]) == 1:
+        call.sample_weight = weights.reshape(weights.shape[0])
 
 
 def _counted_samples(counted: Array | None) -> Array | None:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 from flax import nnx
+from jax.experimental import checkify
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -190,3 +191,15 @@ def test_shard_classes_under_eval_shape():
     spec, mesh = BY_CLASS[0], mesh_of(AxisType.Explicit, model=2)
     shapes = jax.eval_shape(lambda p: dl.shard_classes(spec, mesh, params=p), spec.init(0))
     assert shapes["weight"].shape == (6, 8)
+
+
+@pytest.mark.parametrize("kind", [AxisType.Explicit, AxisType.Auto])
+def test_checkify_on_a_sharded_batch(kind):
+    spec, mesh = BY_CLASS[0], mesh_of(kind, data=4)
+    x, y, _ = batch_for(spec)
+    checked = jax.jit(checkify.checkify(lambda x, y: spec(x, y, params=spec.init(0))))
+    with jax.set_mesh(mesh):
+        (error, value), (failure, _) = (checked(*placed((x, z), mesh, "data")) for z in (y, y + 9))
+    assert error.get() is None
+    assert "ArcFace" in failure.get()
+    assert_close(value, spec(x, y, params=spec.init(0)))
