@@ -24,6 +24,7 @@ from dualloss.spec import (
     heads,
     register_loss,
 )
+from dualloss.tuning import fusion
 
 if TYPE_CHECKING:
     from dualloss import deepfense as deepfense
@@ -50,6 +51,7 @@ __all__ = [
     "WeightedSum",
     "build",
     "from_function",
+    "fusion",
     "heads",
     "load",
     "load_checkpoint",

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 class Tuning(NamedTuple):
     fuse: str | None = None
     """Stands in for `DUALLOSS_FUSE`."""
+    strict: bool = False
+    """Whether a failure to compile raises, so that no check passes by falling back."""
     inductor: bool = True
     """False runs torch's traced graph as it is: all of the fused path but the code generation."""
     triton: bool | None = None
@@ -20,6 +22,7 @@ class Tuning(NamedTuple):
 
 
 current = Tuning()
+_MODES = ("auto", "always", "never")
 
 
 @contextmanager
@@ -33,8 +36,29 @@ def override(**changes: Any) -> Iterator[None]:
         current = previous
 
 
+class fusion:
+    """Sets when torch's losses compile, for the whole process and in place of `DUALLOSS_FUSE`.
+
+    "auto" compiles once that pays, "always" at the first call, and "never" not at all. In a `with`
+    statement it lasts until the block ends.
+    """
+
+    def __init__(self, mode: Literal["auto", "always", "never"]) -> None:
+        global current
+        if mode not in _MODES:
+            raise ValueError(f"fusion takes 'auto', 'always' or 'never', got {mode!r}")
+        self._previous, current = current.fuse, current._replace(fuse=mode)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        global current
+        current = current._replace(fuse=self._previous)
+
+
 def fuse_mode() -> str:
     mode = current.fuse or os.environ.get("DUALLOSS_FUSE") or "auto"
-    if mode not in ("auto", "always", "never"):
+    if mode not in _MODES:
         raise ValueError(f"DUALLOSS_FUSE must be auto, always or never, got {mode!r}")
     return mode

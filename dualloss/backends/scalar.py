@@ -4,10 +4,11 @@ import builtins
 import math
 from math import acos, atan2, cos, exp, expm1, floor, log, log1p, sin, sqrt, tanh
 
-from dualloss.backends.shared import run_plain, unchanged, with_slopes
+from dualloss.backends.shared import is_known_within, run_plain, unchanged, with_slopes
 
 abs, maximum, minimum = builtins.abs, builtins.max, builtins.min
-log1p_of_fraction, log_sigmoid, stop_gradient = log1p, run_plain, unchanged
+log1p_of_fraction, stop_gradient = log1p, unchanged
+binary_cross_entropy = log_sigmoid = softplus = run_plain
 
 
 def where(condition: bool, chosen: float, otherwise: float) -> float:

@@ -11,11 +11,11 @@ Gram = tuple[list[Array], list[Array]]
 
 
 class GramForms(NamedTuple):
-    """`rescaled` is always right. `unscaled` is quicker, and right if squares `are_moderate`."""
+    """`rescaled` is always right. `unscaled` is quicker, and right if squares are `moderate`."""
 
     rescaled: Callable[[list[Array]], Gram]
     unscaled: Callable[[list[Array]], list[Array]]
-    are_moderate: Callable[[list[Array]], Array]
+    moderate: tuple[float, float]
 
 
 def run_plain(plain: Callable[..., Any], *arguments: Any) -> Any:
@@ -28,6 +28,10 @@ def with_slopes(plain: Callable[..., Any], slopes: Any, x: Array) -> Any:
 
 def gram(plain: GramForms, vectors: list[Array]) -> Gram:
     return plain.rescaled(vectors)
+
+
+def is_known_within(x: Array, low: float, high: float) -> bool:
+    return False
 
 
 def unchanged(x: Array) -> Array:

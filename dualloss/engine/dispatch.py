@@ -20,6 +20,8 @@ def run(
     classes_over: Any,
 ) -> Any:
     """`spec.method(arguments, context, *options)`, less absent arguments, on one framework."""
+    if spec.holds_arrays:  # as a pytree's leaves
+        spec, arguments = spec.skeleton()[0], {**arguments, "fields": spec.numbers()}
     if over is None and classes_over is None and not is_compiling():
         plans = sys.modules.get("dualloss.engine.torch.plans")
         result = plans and plans.run_if_plain(spec, method, arguments, options)

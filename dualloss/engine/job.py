@@ -26,6 +26,8 @@ class Context:
         """The half-precision dtype that autocast asks for, if any."""
         self.raises = raises
         """Whether values can be read here and now, at no cost."""
+        self.forgives_rounding = True
+        """Finite differences must know when a small step has left the domain."""
         self.ok: Array | None = None
         self.requirements: list[tuple[Array, str]] = []
         """Whether each was met, and what it says."""
@@ -72,7 +74,9 @@ class Job(NamedTuple):
 
     def evaluate(self, leaves: Sequence[Array], context: Context) -> Any:
         arguments = tree.unflatten(self.structure, leaves)
-        return getattr(self.spec, self.method)(arguments, context, *self.options)
+        fields = arguments.pop("fields", None)
+        spec = self.spec if fields is None else self.spec.with_numbers(fields)
+        return getattr(spec, self.method)(arguments, context, *self.options)
 
     def as_numpy(self, leaves: Sequence[Any], index: int) -> Array:
         """A leaf that is no array of the running framework, as a numpy array of numbers."""

@@ -43,8 +43,7 @@ class BCE(Pointwise):
         positive = target
         if self.pos_weight is not None:
             positive = self.per_class("pos_weight", logits, self.class_axis) * target
-        odds = ops.logistic(logits)
-        return -ops.weigh(positive, odds.log_p) - ops.weigh(1 - target, odds.log_q)
+        return ops.binary_cross_entropy(logits, positive, 1 - target)
 
 
 @register_loss("SigmoidFocal")

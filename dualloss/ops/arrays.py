@@ -48,7 +48,12 @@ def to_index(x: Array) -> Array:
 
 def constant(values: Any, like: Array, dtype: str | None = None) -> Array:
     """A number, or a tuple of them, as an array on `like`'s device and by default of its dtype."""
-    return backend_of(like).constant(values, like, dtype or dtype_name(like))
+    dtype = dtype or dtype_name(like)
+    if hasattr(values, "shape") and backend_of(values) is backend_of(
+        like
+    ):  # a field that the call set
+        return cast(values, dtype)
+    return backend_of(like).constant(values, like, dtype)
 
 
 def arange(n: int, like: Array) -> Array:

@@ -7,6 +7,16 @@ from dualloss.backends.dispatch import elementwise_of
 from dualloss.frameworks import Array, is_number
 from dualloss.ops.arrays import limits
 
+_TINY, _HUGE = 1e-30, 1e30
+
+
+def is_known_within(x: Array, low: float, high: float = math.inf) -> bool:
+    """Whether a look shows `x` in these bounds, so that a guard can be skipped.
+
+    Only eager torch on a CPU looks. It is False elsewhere, and for NaN.
+    """
+    return elementwise_of(x).is_known_within(x, low, high)
+
 
 def exp(x: Array) -> Array:
     """eˣ. No kink."""
@@ -95,6 +105,8 @@ def clip_value(x: Array, low: Array, high: Array) -> Array:
 
 def sqrt(x: Array) -> Array:
     """√x. Slope 0 at 0."""
+    if is_known_within(x, _TINY):
+        return elementwise_of(x).sqrt(x)
     zero = x == 0
     return where(zero, 0.0, elementwise_of(x).sqrt(where(zero, 1.0, x)))
 
@@ -127,7 +139,7 @@ def power(base: Array, exponent: Array) -> Array:
 
 def weigh(weight: Array, value: Array) -> Array:
     """`weight * value`, where 0 × ∞ is 0. NaN still shows."""
-    if is_number(weight) and weight != 0:
+    if (is_number(weight) and weight != 0) or is_known_within(value, -_HUGE, _HUGE):
         return weight * value
     return weight * elementwise_of(weight, value).zeroed((weight == 0) & isinf(value), value)
 
@@ -140,6 +152,8 @@ def scale_logits(logits: Array, scale: Array) -> Array:
 
 def divide_or_zero(numerator: Array, denominator: Array) -> Array:
     """`numerator / denominator`; 0, with slope 0, where the denominator is 0."""
+    if is_known_within(denominator, _TINY):
+        return numerator / denominator
     zero = denominator == 0
     return numerator * where(zero, 0.0, 1 / where(zero, 1.0, denominator))
 
@@ -156,7 +170,7 @@ def log_sigmoid(x: Array) -> Array:
 
 def softplus(x: Array) -> Array:
     """log(1 + eˣ), accurate in both tails. No kink."""
-    return -log_sigmoid(-x)
+    return elementwise_of(x).softplus(lambda x: -log_sigmoid(-x), x)
 
 
 def logaddexp(a: Array, b: Array) -> Array:
@@ -181,6 +195,17 @@ def _log_cosh(x: Array) -> tuple[Array]:
     square = tanh(where(near, x, 0.0)) ** 2
     tail = elementwise_of(x).log1p_of_fraction(where(near, square / (1 - square), exp(-2 * size)))
     return (where(near, tail / 2, size + tail - math.log(2)),)
+
+
+def binary_cross_entropy(logits: Array, positive: Array, negative: Array) -> Array:
+    """−positive · log σ(x) − negative · log σ(−x), in which 0 × ∞ is 0. No kink."""
+    backend = elementwise_of(logits)
+    return backend.binary_cross_entropy(_binary_cross_entropy, logits, positive, negative)
+
+
+def _binary_cross_entropy(logits: Array, positive: Array, negative: Array) -> Array:
+    odds = logistic(logits)
+    return -weigh(positive, odds.log_p) - weigh(negative, odds.log_q)
 
 
 class Logistic(NamedTuple):

@@ -4,7 +4,7 @@ import math
 
 from dualloss.backends.dispatch import backend_of
 from dualloss.backends.interface import Function
-from dualloss.frameworks import Array, Axis
+from dualloss.frameworks import Array, Axis, is_number
 from dualloss.ops.arrays import computed_once, expand_dims, limits, take
 from dualloss.ops.elementwise import exp, log, stop_gradient, where
 
@@ -16,7 +16,7 @@ def sum(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
 
 def scaled_sum(x: Array, factor: Array) -> Array:
     """Σ factor·x, which may be finite though Σ x is not."""
-    return sum(x * computed_once(factor))
+    return sum(x * (factor if is_number(factor) else computed_once(factor)))
 
 
 def mean(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:

@@ -1,14 +1,14 @@
 """Lengths and angles of vectors of any size: no square overflows or vanishes."""
 
-import functools
-import operator
-
 from dualloss.backends.dispatch import backend_of
 from dualloss.backends.shared import Gram, GramForms
-from dualloss.frameworks import Array
+from dualloss.frameworks import Array, is_number
 from dualloss.ops.arrays import computed_once, limits, moveaxis
 from dualloss.ops.elementwise import abs, clip_value, divide_or_zero, minimum, sqrt, where
-from dualloss.ops.reductions import all, sum
+from dualloss.ops.reductions import sum
+
+_MODERATE = 1e-10, 1e10
+"""Between these squares, second derivatives too stay far from the limits of float32."""
 
 
 def magnitude(x: Array, axis: int = -1) -> Array:
@@ -45,12 +45,12 @@ def normalize(x: Array, axis: int = -1) -> Array:
     """`x` at unit length. The zero vector stays zero, with slope 0."""
     x = moveaxis(x, axis, -1)
     (unit,), (square,) = _gram([x])
-    scaled = x * (1 / unit[..., None])
+    scaled = x if is_number(unit) else x * (1 / unit[..., None])
     return moveaxis(scaled * computed_once(divide_or_zero(1.0, sqrt(square)))[..., None], -1, axis)
 
 
 def _gram(vectors: list[Array]) -> Gram:
-    forms = GramForms(_rescaled_gram, _inner_products, _are_moderate)
+    forms = GramForms(_rescaled_gram, _inner_products, _MODERATE)
     return backend_of(vectors[0]).gram(forms, vectors)
 
 
@@ -63,8 +63,3 @@ def _rescaled_gram(vectors: list[Array]) -> Gram:
 def _inner_products(vectors: list[Array]) -> list[Array]:
     pairs = [(x, x) for x in vectors] + ([(vectors[0], vectors[1])] if len(vectors) > 1 else [])
     return [computed_once(backend_of(a).vecdot(a, b)) for a, b in pairs]
-
-
-def _are_moderate(squares: list[Array]) -> Array:
-    """Whether second derivatives too stay far from the limits of float32."""
-    return functools.reduce(operator.and_, [all((x > 1e-10) & (x < 1e10)) for x in squares])

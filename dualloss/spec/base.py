@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from dualloss import engine, ops, tree
 from dualloss.frameworks import Array, framework_of, is_compiling
 from dualloss.spec.definition import Definition
+from dualloss.spec.fields import is_vector
 from dualloss.spec.parameters import Sampler
 from dualloss.spec.registry import Registry
 
@@ -39,8 +40,8 @@ class Spec(Definition):
 
         `mask` is True where an example counts. `normalizer` replaces the mean's denominator.
         `logits` stands in for the head. `over` and `classes_over` name the process group or mesh
-        axis that shares the batch, and a head's classes. Any other keyword replaces a number field
-        for this call.
+        axis that shares the batch, and a head's classes. Any other keyword replaces a field that
+        holds a number, or a list of them, for this call.
         """
         if logits is not None or len(inputs) == 3:
             inputs, logits = self.split_logits(inputs, logits)
@@ -64,6 +65,7 @@ class Spec(Definition):
         sample_weight: Any = None,
         one_hot: bool | None = None,
         over: Any = None,
+        **scheduled: Any,
     ) -> Array:
         """The mean's denominator. Micro-batches that share one `normalizer` sum to their batch.
 
@@ -71,6 +73,7 @@ class Spec(Definition):
         rows. Where their dtype and values leave a doubt, `one_hot` must say which.
         """
         arguments = {"inputs": {"targets": targets}, "mask": mask, "sample_weight": sample_weight}
+        arguments["scheduled"] = self.check_scheduled(scheduled) if scheduled else None
         return engine.run(self, "_count", arguments, (one_hot,), over, None)
 
     def init(self, seed: Any) -> dict[str, Any]:
@@ -187,25 +190,21 @@ class Spec(Definition):
             )
         return dict(zip(names, inputs))  # noqa: B905
 
-    def schedulable(self) -> list[str]:
-        return [
-            name
-            for name, kind in self.field_kinds.items()
-            if kind.is_real and name not in self.fixed_fields
-        ]
-
     def check_scheduled(self, scheduled: dict[str, Any]) -> dict[str, Any]:
-        checked = {}
+        checked, settable = {}, list(dict.fromkeys([*self.schedulable(), *self.listable()]))
         for name, value in scheduled.items():
-            if name not in self.schedulable():
+            if name not in settable:
                 raise TypeError(
                     f"{type(self).__name__} got an unexpected keyword {name!r}; the fields that a "
-                    f"call can set are: {', '.join(self.schedulable()) or 'none'}"
+                    f"call can set are: {', '.join(settable) or 'none'}"
                 )
             if not is_compiling() and framework_of(value) == "numpy":
                 value = self.checked(name, value)
-            if not (ops.is_number(value) or getattr(value, "shape", None) == ()):
-                expected = f"{name} must be one number when a call sets it"
+            is_scalar = ops.is_number(value) or getattr(value, "shape", None) == ()
+            forms = {"one number": name in self.schedulable(), "a vector": name in self.listable()}
+            if not (forms["one number"] if is_scalar else forms["a vector"] and is_vector(value)):
+                allowed = " or ".join([form for form, fits in forms.items() if fits])
+                expected = f"{name} must be {allowed} when a call sets it"
                 raise ValueError(f"{type(self).__name__}: {expected}, got {value!r:.60}")
             checked[name] = float(value) if type(value) is int else value
         return checked

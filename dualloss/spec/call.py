@@ -5,7 +5,7 @@ from typing import Any
 
 from dualloss import ops, tree
 from dualloss.engine import Context
-from dualloss.frameworks import HALF_DTYPES, Array, Shape
+from dualloss.frameworks import HALF_DTYPES, Array, Shape, is_compiling
 from dualloss.spec.fields import NON_NEGATIVE, Domain, Range
 
 ROUNDING = 2.0**-17
@@ -36,11 +36,13 @@ class Call:
         self.logits: Array | None = arguments.get("logits")
         self.params: dict[str, Array] = arguments.get("params", {})
         leaves: list[Array] = []
-        tree.flatten({"first": self.inputs[0], "params": self.params}, leaves)
+        tree.flatten(self.inputs[0], leaves)
+        if "params" in arguments:
+            tree.flatten(self.params, leaves)
         self.like = leaves[0]
         """An array on the call's device."""
-        double = any([ops.dtype_name(leaf) == "float64" for leaf in leaves])
-        self.dtype = dtype or ("float64" if double else "float32")
+        dtypes = [ops.dtype_name(leaf) for leaf in leaves]
+        self.dtype = dtype or ("float64" if "float64" in dtypes else "float32")
 
     def error(self, argument: str, expected: str, got: object) -> ValueError:
         return ValueError(f"{self.name}: {argument} must {expected}, got {got}")
@@ -54,12 +56,16 @@ class Call:
 
     def within(self, limits: Domain, x: Array, given: Array, name: str, hint: str = "") -> Array:
         """`x`, which came from `given`, checked. A rounding error past a bound counts as on it."""
-        if isinstance(limits, Range) and limits.high < math.inf and ops.is_floating(given):
-            fixed = ops.stop_gradient(x)
-            error = ops.clip(fixed, limits.low, limits.high) - fixed
-            x = x + ops.where(ops.abs(error) <= _rounding_of(given), error, 0.0)
-        self.require_within(limits, x, name, hint)
-        return x
+        is_closed = isinstance(limits, Range) and limits.includes_low
+        if is_closed and ops.is_known_within(x, limits.low, limits.high):
+            return x
+        rounding = _rounding_of(given) if is_closed and self.context.forgives_rounding else 0.0
+        if not rounding or limits.high == math.inf:
+            self.require_within(limits, x, name, hint)
+            return x
+        wider = Range(limits.description, limits.low - rounding, limits.high + rounding)
+        self.require_within(wider, x, name, hint)
+        return ops.clip_value(x, limits.low, limits.high)
 
     def require_room_for(self, largest: int, x: Array, argument: str) -> None:
         """Refuse a dtype in which some whole number up to `largest` would have become another."""
@@ -84,10 +90,10 @@ class Call:
                 setattr(self, name, squeezed(x, axis))
 
     def require_arrays(self, inputs_too: bool) -> None:
-        options = ("mask", "sample_weight", "normalizer", "logits")
-        named = [(name, getattr(self, name)) for name in options]
-        for name, x in [*named, *zip(self.names, self.inputs if inputs_too else (), strict=False)]:
-            if isinstance(x, (tuple, dict)):
+        arrays = self.mask, self.sample_weight, self.normalizer, self.logits
+        for index, x in enumerate(arrays + self.inputs if inputs_too else arrays):
+            if x is not None and isinstance(x, (tuple, dict)):
+                name = ("mask", "sample_weight", "normalizer", "logits", *self.names)[index]
                 raise self.error(name, "be one array", f"a {type(x).__name__} of them")
         if not isinstance(self.params, dict):
             raise self.error("params", "be a dict of arrays by name", type(self.params).__name__)
@@ -100,10 +106,13 @@ class Call:
 
     def floating(self, x: Array) -> Array:
         """`x` in the dtype that the loss is computed in."""
-        if not hasattr(x, "shape") or "complex" in ops.dtype_name(x):
-            got = ops.dtype_name(x) if hasattr(x, "shape") else f"a {type(x).__name__}"
+        given = ops.dtype_name(x) if hasattr(x, "shape") else None
+        if given == self.dtype:
+            return x
+        if given is None or "complex" in given:
+            got = given or f"a {type(x).__name__}"
             raise TypeError(f"{self.name}: expected an array of real numbers, got {got}")
-        if self.dtype == "float32" and ops.dtype_name(x) in HALF_DTYPES:
+        if self.dtype == "float32" and given in HALF_DTYPES:
             return self.context.widened(x)
         return ops.cast(x, self.dtype)
 
@@ -177,7 +186,10 @@ class Call:
         if reduction == "sum":
             return self.group.sum(ops.sum(values))
         if self.normalizer is None:
-            count = self.total_count(self.count(shape, counted, mass))
+            count = self.count(shape, counted, mass)
+            if ops.is_number(count) and self.group.size == 1 and not is_compiling():
+                return self.group.sum(ops.scaled_sum(values, 1 / max(count, 1)))
+            count = self.total_count(count)
         elif self.normalizer.ndim:
             raise self.error("normalizer", "be one number", f"shape {tuple(self.normalizer.shape)}")
         else:

@@ -53,6 +53,9 @@ class Definition(Record):
     state_layout: ClassVar[dict[str, float]]
     is_bare: ClassVar[bool]
     """Whether it has no parameters and no state, nor have its terms."""
+    number_names: ClassVar[tuple[str, ...]]
+    holds_arrays: ClassVar[bool] = False
+    """Whether arrays stand for some of its numbers, as when it has passed through `jit`."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -68,6 +71,8 @@ class Definition(Record):
         super().__post_init__()
         pytrees.catch_up()
         self.validate()
+        numbers = [name for name in self.schedulable() if type(getattr(self, name)) is float]
+        object.__setattr__(self, "number_names", tuple(numbers))
         object.__setattr__(self, "parameter_layout", self.parameters())
         object.__setattr__(self, "state_layout", self.state_variables())
         bare_terms = all([term.is_bare for term in self.children().values()])
@@ -148,6 +153,33 @@ class Definition(Record):
         """The specs inside this one, by the names that key their parameters."""
         return {}
 
+    def schedulable(self) -> list[str]:
+        """The fields that a call can set to a number."""
+        return [
+            name
+            for name, kind in self.field_kinds.items()
+            if kind.is_real and name not in self.fixed_fields
+        ]
+
+    def listable(self) -> list[str]:
+        """The fields that a call can set to a vector."""
+        kinds = self.field_kinds.items()
+        return [name for name, kind in kinds if kind.item and name not in self.fixed_fields]
+
+    def numbers(self) -> dict[str, Any]:
+        """The values that a compiled program could take as inputs."""
+        return {name: getattr(self, name) for name in self.number_names}
+
+    def with_numbers(self, numbers: Mapping[str, Any]) -> Self:
+        """A copy with some `numbers` replaced by anything at all. A call checks them."""
+        arrays = any([hasattr(value, "shape") for value in (self.numbers() | numbers).values()])  # type: ignore[operator]
+        return self.unchecked_copy(**numbers, holds_arrays=arrays)
+
+    def skeleton(self) -> tuple[Self, str]:
+        """All of the spec but its `numbers`. Its layouts are part of it, as they may use them."""
+        layouts = [(x.parameter_layout, x.state_layout) for x in (self, *self.children().values())]
+        return self.with_numbers(dict.fromkeys(self.numbers(), ...)), repr(layouts)
+
     def class_parameters(self, prefix: str = "") -> list[str]:
         """The paths of the parameters that have a row for each class."""
         named = self.children().items()
@@ -202,21 +234,29 @@ class Definition(Record):
         call.require_arrays(inputs_too=not self.takes_containers())
         if call.normalizer is not None:
             self._require_mean("normalizer")
-        scheduled = arguments.get("scheduled", {})
+        bound = self._scheduled(call, arguments)
+        by_class = self.class_parameters() if self.parameter_layout else []
+        params = Variables.of_parameters(call, self.parameter_layout, by_class)
+        state = Variables.of_state(call, self.state_layout, arguments.get("state"))
+        object.__setattr__(bound, "params", params)
+        object.__setattr__(bound, "state", state)
+        return bound, call
+
+    def _scheduled(self, call: Call, arguments: Arguments) -> Self:
+        """A copy of this spec with the fields that the call sets, checked."""
+        values, scheduled = self.fields(), arguments.get("scheduled", {})
+        if self.holds_arrays:
+            scheduled = {k: x for k, x in self.numbers().items() if hasattr(x, "shape")} | scheduled
         for name, value in scheduled.items():
-            limits = self.field_kinds[name].limits
+            kind = self.field_kinds[name]
+            limits = kind.item.limits if kind.item and value.ndim else kind.limits
             if limits is not None:
                 call.require_within(limits, value, name)
+            values[name] = call.floating(value)
         bound = object.__new__(type(self))
-        values = {
-            **self.fields(),
-            **{name: call.floating(x) for name, x in scheduled.items()},
-            "params": Variables.of_parameters(call, self.parameter_layout, self.class_parameters()),
-            "state": Variables.of_state(call, self.state_layout, arguments.get("state")),
-        }
         for name, value in values.items():
             object.__setattr__(bound, name, value)
-        return bound, call
+        return bound
 
     def _loss(self, arguments: Arguments, context: Context) -> Array:
         bound, call = self._bind(arguments, context)
@@ -228,7 +268,7 @@ class Definition(Record):
         call = Call(
             type(self).__name__, arguments, context, backend_of(targets).widest_float(targets)
         )
-        return call.total_count(self.denominator(call, one_hot))
+        return call.total_count(self._scheduled(call, arguments).denominator(call, one_hot))
 
     def _update(self, arguments: Arguments, context: Context) -> dict[str, Any]:
         # A context of its own: the loss's call reports any bad value.

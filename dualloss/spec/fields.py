@@ -70,6 +70,11 @@ def _is_listed(value: Any) -> bool:
     return isinstance(value, abc.Sequence) and not isinstance(value, (str, bytes))
 
 
+def is_vector(value: Any) -> bool:
+    """Whether a field holds a list: its own tuple, or an array that the call set."""
+    return isinstance(value, tuple) or getattr(value, "ndim", 0) == 1
+
+
 def is_trainable(value: Any) -> bool:
     """Whether `value` holds an array that may get a gradient, and so cannot become a constant."""
     if _is_listed(value):
@@ -87,6 +92,8 @@ class Kind:
     """Whether the field takes any real number, and so can be scheduled."""
     limits: Range | None = None
     """The range of those numbers, if it has one."""
+    item: "Kind | None" = None
+    """If the field takes a list of real numbers, their kind."""
 
     def convert(self, value: Any) -> Any:
         """The value to store, or `INVALID`."""
@@ -136,14 +143,15 @@ class Instance(Kind):
 
 class Sequence(Kind):
     def __init__(self, item: Kind) -> None:
-        self.item, self.description = item, f"a list, each item {item.description}"
+        self.each, self.description = item, f"a list, each item {item.description}"
+        self.item = item if item.is_real else None
 
     def convert(self, value: Any) -> Any:
         if getattr(value, "ndim", 0) > 0:
             value = value.tolist()
         if not _is_listed(value) or len(value) == 0:
             return INVALID
-        items = tuple([self.item.convert(item) for item in value])
+        items = tuple([self.each.convert(item) for item in value])
         return INVALID if any([item is INVALID for item in items]) else items
 
 
@@ -153,6 +161,7 @@ class Union(Kind):
         self.description = ", or ".join(option.description for option in options)
         real = [option for option in options if option.is_real]
         self.is_real, self.limits = bool(real), real[0].limits if len(real) == 1 else None
+        self.item = next((option.item for option in options if option.item), None)
 
     def convert(self, value: Any) -> Any:
         for option in self.options:

@@ -60,6 +60,12 @@ class Record:
     def replace(self, **changes: Any) -> Self:
         return type(self)(**(self.fields() | changes))
 
+    def unchecked_copy(self, **changes: Any) -> Self:
+        copy = object.__new__(type(self))
+        copy.__dict__.update({**self.__dict__, **changes})
+        copy.__dict__.pop("_hash", None)
+        return copy
+
     def __eq__(self, other: object) -> bool:
         return self is other or (type(other) is type(self) and self.fields() == other.fields())
 

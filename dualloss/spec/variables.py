@@ -19,16 +19,12 @@ class Variables:
     def of_parameters(
         cls, call: Call, layout: dict[str, Parameter], by_class: list[str]
     ) -> "Variables":
-        if call.params and set(call.params) != set(layout):
+        if not call.params:
+            return cls(call, {})
+        if set(call.params) != set(layout):
             raise call.error("params", f"have the keys {list(layout)}", list(call.params))
         variables, classes = cls(call, dict(call.params)), call.context.classes
-        whole = all(
-            [
-                tuple(call.params[name].shape) == layout[name].shape
-                for name in by_class
-                if call.params
-            ]
-        )
+        whole = all([tuple(call.params[name].shape) == layout[name].shape for name in by_class])
         variables.are_shards = classes.size > 1 and not whole
         for name, value in call.params.items():
             shapes, hint = [layout[name].shape], ""

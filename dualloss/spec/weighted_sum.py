@@ -1,7 +1,7 @@
 """A weighted sum of specs is a spec."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from dualloss import ops
 from dualloss.engine import Context
@@ -80,6 +80,25 @@ class WeightedSum(Spec):
     def children(self) -> dict[str, Spec]:
         return {name: term.spec for name, term in self.by_name.items()}
 
+    def numbers(self) -> dict[str, Any]:
+        """A term's weight goes under its name, and its numbers under "name.field"."""
+        terms = self.by_name.items()
+        own = {f"{name}.{k}": x for name, term in terms for k, x in term.spec.numbers().items()}
+        return {name: term.weight for name, term in terms} | own
+
+    def with_numbers(self, numbers: Mapping[str, Any]) -> Self:
+        by_name = {}
+        for name, term in self.by_name.items():
+            own = {
+                k: numbers[f"{name}.{k}"] for k in term.spec.numbers() if f"{name}.{k}" in numbers
+            }
+            weight = numbers.get(name, term.weight)
+            by_name[name] = term.unchecked_copy(spec=term.spec.with_numbers(own), weight=weight)
+        arrays = any([x.spec.holds_arrays or hasattr(x.weight, "shape") for x in by_name.values()])
+        return self.unchecked_copy(
+            parts=tuple(by_name.values()), by_name=by_name, holds_arrays=arrays
+        )
+
     def is_reduced(self) -> bool:
         return self.parts[0].spec.is_reduced()
 
@@ -108,7 +127,11 @@ class WeightedSum(Spec):
             if isinstance(value, Mapping):
                 values = self._for_known_terms(field, value)
             else:
-                takers = [name for name, x in self.children().items() if field in x.schedulable()]
+                takers = [
+                    name
+                    for name, x in self.children().items()
+                    if field in x.schedulable() + x.listable()
+                ]
                 values = {name: value for name in takers or list(self.by_name)[:1]}
             for name, each in values.items():
                 if field == "weights" and isinstance(value, Mapping):
@@ -140,8 +163,10 @@ class WeightedSum(Spec):
         sample_weight: Any = None,
         one_hot: bool | None = None,
         over: Any = None,
+        **scheduled: Any,
     ) -> dict[str, Array]:
         """Each term's count, by name, as `normalizer` takes them."""
+        fields = self.check_scheduled(scheduled)
         return {
             name: term.spec.count(
                 self._entry(name, "targets", targets),
@@ -149,6 +174,7 @@ class WeightedSum(Spec):
                 sample_weight=self._entry(name, "sample_weight", sample_weight, optional=True),
                 one_hot=one_hot,
                 over=over,
+                **{field: value for field, value in fields.get(name, {}).items() if field},
             )
             for name, term in self.by_name.items()
         }

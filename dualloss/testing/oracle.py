@@ -45,9 +45,11 @@ class HeldLoss:
 
     def _evaluate(self, arguments: dict[str, Any], on_stop_gradient: Any) -> Array:
         token = numpy_backend.on_stop_gradient.set(on_stop_gradient)
+        context = Context(raises=True)
+        context.forgives_rounding = False
         try:
             with np.errstate(all="ignore"):
-                return self._spec._loss(arguments, Context(raises=True))
+                return self._spec._loss(arguments, context)
         finally:
             numpy_backend.on_stop_gradient.reset(token)
 

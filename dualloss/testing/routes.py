@@ -36,7 +36,7 @@ class Route(NamedTuple):
         return ["cpu", "gpu"] if framework.default_backend() == "gpu" else ["cpu"]
 
     def __call__(self, spec: Spec, case: Case, dtype: str, device: str) -> Outcome:
-        with tuning.override(**self.settings):
+        with tuning.override(strict=True, **self.settings):
             return self.run(spec, case, dtype, device)
 
 

@@ -1,32 +1,39 @@
 """Decides when a torch graph has earned its compilation, and keeps the compiled graphs."""
 
 import functools
-import threading
+import logging
+import time
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from concurrent.futures import Future, wait
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from dualloss import tuning
-from dualloss.torch_runtime import internals
-from dualloss.torch_runtime import launch as torch_triton
+from dualloss.torch_runtime import costs, launch
 from dualloss.torch_runtime.graph import Graph
+from dualloss.torch_runtime.isolation import start_apart
 
-# A model of eager time in seconds, backward pass included. It counts and never reads a clock, so
-# that a program switches at the same step on every run and on every rank.
-_SECONDS_PER_OP = 5e-6
-_SECONDS_PER_ELEMENT = {"cpu": 1e-9, "cuda": 1e-11}
-_SECONDS_BEFORE_COMPILING = 1.0
+Function = Callable[[Sequence[Tensor]], Any]
 _MOST_GRAPHS = 16
-_MOST_SHAPES = 4096
-_TRACING = threading.RLock()  # torch's tracer patches global state
+_MOST_SHAPES = 1024
+_MARGIN = 4
+"""How many times its estimate a compilation may take, before one call has to wait longer."""
+_has_compiled = False
+logger = logging.getLogger("dualloss")
 
 
 class StaysEager(Exception):
-    """Raised while tracing by an op that would lose its bounded memory in a compiled graph."""
+    """Raised while tracing by an op that cannot be part of a compiled graph. It says why."""
+
+
+class _Pending(NamedTuple):
+    graph: Future[Graph]
+    samples: list[Tensor]
+    calls_left: int
+    start: float
 
 
 def graphs_for(stage: Any, task: Any, tensors: Sequence[Tensor]) -> "Graphs":
@@ -37,67 +44,84 @@ def graphs_for(stage: Any, task: Any, tensors: Sequence[Tensor]) -> "Graphs":
 
 @functools.lru_cache(maxsize=256)
 def _graphs(stage: Any, task: Any, kinds: Any, device: Any, threads: int) -> "Graphs":
-    return Graphs(functools.partial(stage, task), task.name(), device)
+    return Graphs(functools.partial(stage, task), task.rehearse, task.name(), device)
 
 
 class Graphs:
     """The graphs of one function. An axis whose size has been seen to vary is compiled as one."""
 
-    def __init__(self, function: Callable[..., list[Any]], name: str, device: torch.device) -> None:
-        self.function, self.name, self.device = function, name, device
+    def __init__(
+        self, function: Function, rehearse: Function, name: str, device: torch.device
+    ) -> None:
+        """`rehearse` runs the formula on the same tensors, but talks to no other process."""
+        self.function, self.rehearse, self.name, self.device = function, rehearse, name, device
         self.compiled: list[Graph] = []
         self.by_layout: dict[Any, Graph | None] = {}
         self.first_shapes: list[torch.Size] = []
         self.varying: set[tuple[int, int]] = set()
-        self.can_compile = device.type in _SECONDS_PER_ELEMENT
+        self.can_compile = True
+        self.pending: _Pending | None = None
         self.untraceable: set[Any] = set()
         self.patience = 1.0
         self.eager_calls = 0
-        self.eager_seconds = 0.0
+        self.seconds_lost = 0.0
         self.ops, self.passes = 0, 0.0
+        if not costs.can_estimate(device):
+            self._stay_eager(f"dualloss compiles for no {device.type} device")
 
-    def find(self, tensors: Sequence[Tensor], due: bool = False) -> Graph | None:
-        """A graph for these tensors, compiled now if enough eager work has gone before."""
-        layout = tuple([(tensor.shape, tensor.stride()) for tensor in tensors])
-        if layout not in self.by_layout:
-            self._meet(layout, tensors)
-        graph = self.by_layout[layout]
+    def is_due(self) -> bool:
+        """Whether eager calls have lost as much time as compiling would take."""
+        return self.pending is not None or self.seconds_lost >= self.patience * self._cost()
+
+    def find(
+        self, tensors: Sequence[Tensor], reason: str | None = None, at_once: bool = False
+    ) -> Graph | None:
+        """A graph for these tensors. Compiling starts now if that is due, or for a `reason`."""
+        graph = self._known(tensors)
         if graph is not None or not self.can_compile:
             return graph
-        always = tuning.fuse_mode() == "always"
-        if layout in self.untraceable:
+        if tuning.fuse_mode() == "always":
+            reason, at_once = "fusion is set to always", True
+        elif reason is None and self.is_due():
+            reason = f"its eager calls have lost about {self.seconds_lost:.0f} s"
+        if reason is None or not self._may_compile(tensors, at_once):
             return None
-        if not (due or always or self.eager_seconds >= self.patience * _SECONDS_BEFORE_COMPILING):
+        # The graph takes over at a fixed call, so that results do not depend on the clock.
+        calls = 0 if at_once else int(_MARGIN * self._cost() / costs.LONGEST_WAIT)
+        pending, self.pending = self.pending or self._start(tensors, reason, calls), None
+        if pending.calls_left and not at_once:
+            wait([pending.graph], costs.LONGEST_WAIT)  # after Ctrl-C it is forgotten
+            self.pending = pending._replace(calls_left=pending.calls_left - 1)
             return None
-        if len(self.compiled) >= _MOST_GRAPHS or any(tensor.numel() == 0 for tensor in tensors):
-            return None
-        if self.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-            return None
-        if self.device.type == "cuda" and not torch_triton.is_usable():
-            self.can_compile = False
-            return None
-        try:
-            return self._compile(tensors)
-        except StaysEager:
-            self.untraceable.add(layout)
-            # Other sizes may do better, but must not each pay for a trace.
-            self.eager_seconds, self.patience = 0.0, 4 * self.patience
-            return None
+        self._adopt(pending)
+        return self._known(tensors)
 
     def run_eagerly(self, function: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
         """`function(tensors)`, with its work counted towards compiling."""
         size = max(1, tensors[0].numel())
         self.eager_calls += 1
-        # Metering slows a call down, so a spec that is used once is spared it.
-        if self.ops == 0 and self.eager_calls > 1:
-            with _Meter() as meter:
+        # Counting slows a call down, so a spec that is used once is spared it.
+        if self.eager_calls == 2:
+            with costs.Work() as work:
                 result = function(tensors)
-            self.ops, self.passes = meter.ops, meter.elements / size
+            self.ops, self.passes = work.ops, work.elements / size
+            each = costs.seconds_lost(work.ops, work.elements, self.device)
+            message = "%s runs eagerly, until compiling pays: after about %d calls of this size"
+            logger.debug(message, self.name, self._cost() / each)
         else:
             result = function(tensors)
-        per_element = _SECONDS_PER_ELEMENT.get(self.device.type, 0)
-        self.eager_seconds += self.ops * _SECONDS_PER_OP + self.passes * size * per_element
+        self.seconds_lost += costs.seconds_lost(self.ops, self.passes * size, self.device)
         return result
+
+    def _cost(self) -> float:
+        varying_axes = sum(index == 0 for index, _ in self.varying)
+        return costs.seconds_to_compile(self.ops, varying_axes, not _has_compiled)
+
+    def _known(self, tensors: Sequence[Tensor]) -> Graph | None:
+        layout = _layout(tensors)
+        if layout not in self.by_layout:
+            self._meet(layout, tensors)
+        return self.by_layout[layout]
 
     def _meet(self, layout: Any, tensors: Sequence[Tensor]) -> None:
         self.first_shapes = self.first_shapes or [tensor.shape for tensor in tensors]
@@ -108,46 +132,56 @@ class Graphs:
             self.untraceable.clear()
         self.by_layout[layout] = next((k for k in self.compiled if k.accepts(tensors)), None)
 
-    def _compile(self, tensors: Sequence[Tensor]) -> Graph | None:
+    def _may_compile(self, tensors: Sequence[Tensor], at_once: bool) -> bool:
+        on_cuda = self.device.type == "cuda"
+        if len(self.compiled) >= _MOST_GRAPHS:
+            self._stay_eager(f"it has {_MOST_GRAPHS} graphs, and none takes these sizes")
+        elif self._cost() > costs.LONGEST_COMPILATION and not (at_once or self.pending):
+            self._stay_eager("with sizes that vary so much, compiling would take minutes")
+        elif on_cuda and not launch.is_usable():
+            self._stay_eager("Inductor needs Triton")
+        is_capturing = on_cuda and torch.cuda.is_current_stream_capturing()
+        is_possible = all(x.numel() for x in tensors) and _layout(tensors) not in self.untraceable
+        return self.can_compile and is_possible and not is_capturing
+
+    def _stay_eager(self, reason: str) -> None:
+        self.can_compile = False
+        logger.info("%s stays eager: %s", self.name, reason)
+
+    def _start(self, tensors: Sequence[Tensor], reason: str, calls: int) -> _Pending:
+        logger.info("%s compiles for %s: %s", self.name, [tuple(x.shape) for x in tensors], reason)
+        samples, varying = [x.detach() for x in tensors], set(self.varying)
+        graph = start_apart(lambda: Graph(self.function, samples, varying))
+        return _Pending(graph, samples, calls, time.perf_counter())
+
+    def _adopt(self, pending: _Pending) -> None:
+        global _has_compiled
         try:
-            with _TRACING:
-                graph = Graph(self.function, tensors, self.varying)
-            # Whatever is amiss with the compiler's private names must show while we can fall back.
-            graph.accepts(tensors)
-            with torch.no_grad():
-                graph.launch_for(tensors)(tensors)
-        except (StaysEager, torch.OutOfMemoryError):
+            graph = pending.graph.result()
+            graph.try_out(pending.samples)
+        except StaysEager as cause:
+            logger.info("%s stays eager: %s", self.name, cause)
+            self.untraceable.add(_layout(pending.samples))
+            # Other sizes may do better, but must not each pay for a trace.
+            self.seconds_lost, self.patience = 0.0, 4 * self.patience
+        except torch.OutOfMemoryError:
             raise
         except Exception as error:
             with torch.no_grad():
-                self.function(tensors)  # a fault in the input is raised here, in its own words
-            if tuning.current.fuse == "always":  # the parity check must not pass by falling back
+                self.rehearse(pending.samples)  # a fault in the input is raised in its own words
+            if tuning.current.strict:
                 raise
-            self.can_compile = False
-            reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-            warnings.warn(
-                f"{self.name} cannot be compiled and runs eagerly ({reason})", stacklevel=2
+            why = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            self._stay_eager(why)
+            warnings.warn(f"{self.name} cannot be compiled and runs eagerly ({why})", stacklevel=2)
+        else:
+            logger.info(
+                "%s is compiled, %.0f s later", self.name, time.perf_counter() - pending.start
             )
-            return None
-        self.compiled.append(graph)
-        self.by_layout.clear()
-        self.eager_seconds = 0.0
-        return graph
+            self.compiled.append(graph)
+            self.by_layout.clear()
+            self.seconds_lost, _has_compiled = 0.0, True
 
 
-class _Meter(TorchFunctionMode):
-    def __init__(self) -> None:
-        self.ops, self.elements = 0, 0
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        # A loop's block may compile within this call.
-        if isinstance(result, Tensor) and internals.is_eager(result):
-            self.ops += 1
-            self.elements += 0 if _is_view(result, args) else result.numel()
-        return result
-
-
-def _is_view(result: Tensor, arguments: Sequence[Any]) -> bool:
-    first = arguments[0] if arguments else None
-    return isinstance(first, Tensor) and first.untyped_storage() is result.untyped_storage()
+def _layout(tensors: Sequence[Tensor]) -> Any:
+    return tuple([(tensor.shape, tensor.stride()) for tensor in tensors])

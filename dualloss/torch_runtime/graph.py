@@ -4,9 +4,7 @@
 shares one recompile limit among all specs, and costs more per call than a small loss does.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +12,7 @@ from torch import Tensor
 
 from dualloss import tuning
 from dualloss.torch_runtime.cpu import with_huge_pages
+from dualloss.torch_runtime.modes import within
 
 # Below this many elements a graph runs on one thread: on busy cores, waking a second one can
 # take a thousand times longer than the work.
@@ -21,23 +20,8 @@ _PARALLEL_ELEMENTS = 2**16
 COSTLY_OPS: set[Any] = set()
 """The primitives add their ops here, which no second pass should repeat."""
 _PLAIN = (Tensor, torch.nn.Parameter)
-_fusing = ContextVar("fusing", default=False)
-
-
-def is_fusing() -> bool:
-    """Whether this thread is tracing a graph, and so its tensors are stand-ins."""
-    return not torch.compiler.is_dynamo_compiling() and _fusing.get()
-
-
-@contextmanager
-def _tracing() -> Iterator[None]:
-    token = _fusing.set(True)
-    try:
-        # A GPU's backward pass would run in a thread of its own.
-        with torch.autograd.set_multithreading_enabled(False):
-            yield
-    finally:
-        _fusing.reset(token)
+COLLECTIVE_OPS: set[Any] = set()
+"""The ops that other processes take part in."""
 
 
 class Graph:
@@ -47,7 +31,10 @@ class Graph:
         tensors: Sequence[Tensor],
         varying: Collection[tuple[int, int]],
     ) -> None:
-        """`varying` holds the (tensor, axis) pairs whose size the graph takes at run time."""
+        """`varying` holds the (tensor, axis) pairs whose size the graph takes at run time.
+
+        The thread must be in none of torch's modes.
+        """
         from torch._guards import TracingContext, tracing
         from torch._subclasses import FakeTensorMode
         from torch.fx.experimental.proxy_tensor import make_fx
@@ -57,13 +44,8 @@ class Graph:
         self.parallel = _is_parallel(tensors)
         self.shapes = ShapeEnv(duck_shape=False)
         mode = FakeTensorMode(shape_env=self.shapes)
-        with (
-            torch.inference_mode(False),
-            torch.no_grad(),
-            torch.autocast(tensors[0].device.type, enabled=False),
-            torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x),
-            _tracing(),
-        ):
+        # A GPU's backward pass would run in yet another thread.
+        with torch.no_grad(), torch.autograd.set_multithreading_enabled(False), within("fusing"):
             fakes = [
                 _fake(
                     mode, tensor, order, [(index, axis) in varying for axis in range(tensor.ndim)]
@@ -76,16 +58,12 @@ class Graph:
             trace = make_fx(lambda *inputs: function(inputs[: len(fakes)]), tracing_mode="symbolic")
             traced = trace(*fakes, *sizes)
         self.has_primitive = any(node.target in COSTLY_OPS for node in traced.graph.nodes)
+        self.has_collective = any(node.target in COLLECTIVE_OPS for node in traced.graph.nodes)
         if not self.has_primitive:
             traced = _without_repeats(traced)
         self.run: Callable[[list[Any]], Any] = lambda inputs: traced(*inputs)
         if tuning.current.inductor:
-            with (
-                torch.inference_mode(False),
-                torch.no_grad(),
-                torch.autocast(tensors[0].device.type, enabled=False),
-                tracing(TracingContext(mode)),
-            ):
+            with torch.no_grad(), tracing(TracingContext(mode)), within(None):
                 self.run = _generate_code(traced, [*fakes, *sizes], self.parallel)
         self.guards = self.shapes.produce_guards_expression(_sizes(fakes), ignore_static=False)
 
@@ -98,6 +76,13 @@ class Graph:
                 or self.shapes.evaluate_guards_expression(self.guards, _sizes(tensors))
             )
         )
+
+    def try_out(self, tensors: Sequence[Tensor]) -> None:
+        """Whatever is amiss with the compiler's private names shows now, while we can fall back."""
+        self.accepts(tensors)
+        if not self.has_collective:
+            with torch.no_grad():
+                self.launch_for(tensors)(tensors)
 
     def launch_for(self, tensors: Sequence[Tensor]) -> Callable[[Sequence[Tensor]], Any]:
         """Runs the graph on tensors that are laid out as these are."""
@@ -162,6 +147,8 @@ def _generate_code(graph: Any, inputs: list[Any], parallel: bool) -> Any:
         {"cpp.min_chunk_size": _PARALLEL_ELEMENTS // 4} if parallel else {"cpp.threads": 1}
     )
     patches["size_asserts"] = False  # `accepts` has checked them
+    # On a GPU these choose by timing, and padding also draws random numbers.
+    patches |= {"deterministic": True, "shape_padding": False}
     # A hit in the outer cache would skip `compile_inner`; Inductor's own cache still serves.
     with config.patch(enable_autograd_cache=False):
         wrapped: Any = compile_fx(

@@ -98,6 +98,27 @@ def is_eager(tensor: Tensor) -> bool:
     )
 
 
+def can_read(tensor: Tensor) -> bool:
+    """Whether its values can be read at no cost. A mode that only watches is no obstacle."""
+    if torch.compiler.is_compiling() or needs_plain_formula() or is_wrapper(tensor):
+        return False
+    if not tensor.is_cpu or torch._C._len_torch_dispatch_stack() == 0:
+        return tensor.is_cpu
+    return _holds(  # those that trace or fake
+        lambda: (
+            not any(
+                mode.is_infra_mode()
+                for mode in torch.utils._python_dispatch._get_current_dispatch_mode_stack()
+            )
+        )
+    )
+
+
+def is_capturing() -> bool:
+    """Whether a CUDA graph is being captured."""
+    return not torch.compiler.is_compiling() and torch.cuda.is_current_stream_capturing()
+
+
 def is_wrapper(tensor: Tensor) -> bool:
     """A subclass that redefines ops, such as DTensor; not one that only carries metadata."""
     return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__

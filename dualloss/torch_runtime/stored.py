@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dualloss.torch_runtime.graph import is_fusing
+from dualloss.torch_runtime.modes import is_fusing
 
 _on_stored: ContextVar[Callable[[Tensor], Any] | None] = ContextVar("on_stored", default=None)
 

@@ -5,12 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import dualloss as dl
 from dualloss import ops, tuning
 from dualloss.engine.torch import plans as torch_plans
 from dualloss.torch_runtime import cache as torch_cache
+from dualloss.torch_runtime import costs
 from dualloss.torch_runtime import cpu as torch_cpu
 from dualloss.torch_runtime import graph as torch_graph
 from tests.support.catalogue import HEAD, name_of
@@ -48,18 +50,78 @@ def assert_as_eager(spec, *inputs, **options):
         assert_close(*pair)
 
 
-def test_a_short_script_never_compiles_and_a_long_one_does(compiled):
+def test_a_short_script_never_compiles_and_a_long_one_does(compiled, monkeypatch, caplog):
+    monkeypatch.setattr(costs, "seconds_to_compile", lambda *_: 0.5)
+    caplog.set_level("DEBUG", "dualloss")
     x, y = torch.randn(256, 1024), torch.rand(256, 1024)
-    for _ in range(20):
+    for _ in range(10):
         step(dl.SigmoidFocal(), x, y)
     assert not compiled
-    for _ in range(200):
+    assert "SigmoidFocal runs eagerly, until compiling pays" in caplog.text
+    for _ in range(100):
         step(dl.SigmoidFocal(), x, y)
     assert len(compiled) == 1
+    assert "compiles for [(256, 1024), (256, 1024)]: its eager calls have lost" in caplog.text
+
+
+def test_a_long_compilation_takes_over_at_a_fixed_call(compiled, monkeypatch):
+    monkeypatch.setattr(costs, "seconds_to_compile", lambda *_: 20.0)
+    monkeypatch.setattr(costs, "seconds_lost", lambda *_: 10.0)
+    x = torch.ones(2, requires_grad=True)
+    fused = ["Fused" in type(dl.MSE()(x, x * 0).grad_fn).__name__ for _ in range(9)]
+    assert fused == [False] * 7 + [True] * 2  # due after 2 calls; then 4 × 20 s at 15 s a call
+
+
+def test_a_huge_input_compiles_at_once_if_eager_steps_take_more_memory(compiled, caplog):
+    caplog.set_level("INFO", "dualloss")
+    x = torch.zeros(2**23)
+    step(dl.MSE(), x, x.detach())
+    assert not compiled
+    assert_close(step(dl.SigmoidFocal(), x, x.detach())[0], 0.75 * 0.25 * np.log(2))
+    assert len(compiled) == 1
+    assert "far more memory" in caplog.text
+
+
+def test_the_switch_in_python(compiled, monkeypatch):
+    def is_fused():
+        return (
+            "Fused"
+            in type(dl.MSE()(torch.ones(2, requires_grad=True), torch.ones(2)).grad_fn).__name__
+        )
+
+    monkeypatch.setenv("DUALLOSS_FUSE", "never")
+    with dl.fusion("always"):
+        assert is_fused()
+        dl.fusion("never")
+        assert not is_fused()
+    monkeypatch.setenv("DUALLOSS_FUSE", "always")
+    assert is_fused()
+    with pytest.raises(ValueError, match="fusion takes"):
+        dl.fusion("sometimes")
+
+
+@pytest.mark.parametrize(
+    ("spec", "targets"),
+    [
+        (dl.CrossEntropy(), torch.arange(4)),
+        (dl.BCE(), torch.rand(4, 4)),
+        (dl.MSE(), torch.rand(4, 4)),
+    ],
+)
+def test_an_uncompiled_step_takes_few_ops(spec, targets):
+    class Count(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            launched.extend([] if op.is_view else [op])
+            return op(*args, **(kwargs or {}))
+
+    launched, x = [], torch.randn(4, 4, requires_grad=True)
+    with Count():
+        spec(x, targets).backward()
+    assert 0 < len(launched) <= 20
 
 
 def test_the_environment_overrides(compiled, monkeypatch):
-    monkeypatch.setattr(torch_cache, "_SECONDS_BEFORE_COMPILING", 0)
+    monkeypatch.setattr(costs, "seconds_to_compile", lambda *_: 0)
     monkeypatch.setenv("DUALLOSS_FUSE", "never")
     step(dl.MSE(), torch.ones(2), torch.ones(2))
     assert not compiled
@@ -111,7 +173,7 @@ def test_huge_pages_and_the_fast_product_change_no_value():
 def test_the_switch_may_fall_between_a_checkpoints_two_runs(compiled, monkeypatch):
     x, y = torch.randn(4, requires_grad=True), torch.rand(4)
     loss = checkpoint(lambda x: dl.BCE()(x.sin(), y).square(), x, use_reentrant=False)
-    monkeypatch.setattr(torch_cache, "_SECONDS_BEFORE_COMPILING", 0)
+    monkeypatch.setattr(costs, "seconds_to_compile", lambda *_: 0)
     loss.backward()
     assert compiled
     plain = torch.nn.functional.binary_cross_entropy_with_logits(x.sin(), y).square()
@@ -119,7 +181,7 @@ def test_the_switch_may_fall_between_a_checkpoints_two_runs(compiled, monkeypatc
 
 
 def test_without_a_compiler_the_loss_runs_eagerly(compiled, monkeypatch):
-    monkeypatch.setattr(torch_cache, "_SECONDS_BEFORE_COMPILING", 0)
+    monkeypatch.setattr(costs, "seconds_to_compile", lambda *_: 0)
     no_compiler = {"cpp.cxx": ("no-such-compiler",), "force_disable_caches": True}
     import torch._inductor.config
 
@@ -131,7 +193,7 @@ def test_without_a_compiler_the_loss_runs_eagerly(compiled, monkeypatch):
 
 
 def test_a_tensor_that_a_formula_closes_over_keeps_its_gradient(compiled, monkeypatch):
-    monkeypatch.setattr(torch_cache, "_SECONDS_BEFORE_COMPILING", 0)
+    monkeypatch.setattr(costs, "seconds_to_compile", lambda *_: 0)
     gain = torch.tensor(2.0, requires_grad=True)
     spec = dl.from_function(lambda x, y: gain * (x - y))()
     with pytest.warns(UserWarning, match="runs eagerly"):

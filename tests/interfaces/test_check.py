@@ -13,7 +13,7 @@ from dualloss.engine.torch import fused as torch_fused
 from dualloss.primitives import product
 from dualloss.primitives.torch import blocks as torch_blocks
 from dualloss.spec import call
-from dualloss.torch_runtime.graph import is_fusing
+from dualloss.torch_runtime.modes import is_fusing
 
 QUICK = {"dtypes": ["float32"], "devices": ["cpu"], "inductor": False}
 
@@ -38,7 +38,7 @@ def test_finite_differences_catch_a_slope_with_no_second_backend(monkeypatch):
 def test_a_slightly_wrong_value_fails(monkeypatch):
     monkeypatch.setattr(torch_backend, "log1p_of_fraction", lambda x: x.log1p() + 1e-4)
     with pytest.raises(AssertionError, match="FAILED: loss"):
-        dl.testing.check(fresh(dl.BCE), backends=["torch eager"], **QUICK)
+        dl.testing.check(fresh(dl.SigmoidFocal), backends=["torch eager"], **QUICK)
 
 
 def test_a_fused_path_that_forgets_the_upstream_gradient_fails(monkeypatch):

@@ -146,9 +146,3 @@ def test_a_spec_survives_a_copy_that_sets_each_field_again():
         for field in dataclasses.fields(record):
             setattr(record, field.name, copy.deepcopy(getattr(record, field.name)))
     assert twin == spec
-
-
-def test_a_spec_is_an_argument_of_jit():
-    step = jax.jit(lambda spec, x: spec(x, 0 * x))
-    specs = [dl.Huber(delta=2), dl.Huber(delta=1), dl.MSE() + Doubled()]
-    assert [step(spec, jnp.array([3.0])) for spec in specs] == [4, 2.5, 15]

@@ -3,6 +3,8 @@
 Fake tensors hold no values, so this shows nothing of the results.
 """
 
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -106,3 +108,19 @@ def test_the_blocks_inside_the_primitive(place, keeps):
         blocks = Blocks(product, ids, 2, Blocks.room(product, 2) if keeps else [])
         gradients = blocks.backward(*blocks.forward(), [True] * 5)
     assert {x.device for x in gradients} == {rows.device}
+
+
+def test_what_a_cuda_graph_captures_stays_on_the_device_and_alive(monkeypatch):
+    fake_devices.install()
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    monkeypatch.delattr("dualloss.primitives.torch.ctc._native")  # it reads lengths on the host
+    with FakeTensorMode():
+        step(dl.CTC(), "cuda")
+        like = torch.zeros(2, device="cuda")
+    monkeypatch.setattr(torch_internals, "is_eager", lambda _: True)
+    with like.fake_mode:
+        table = weakref.ref(dl.ops.constant((1.0, 2.0), like))
+        monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+        for other in range(100):
+            dl.ops.constant((float(other),), like)
+    assert table() is not None

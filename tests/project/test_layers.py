@@ -22,6 +22,7 @@ LAYERS = [
     "primitives.dispatch",
     "primitives",
     "engine.job",
+    "engine.variants",
     "engine.numpy engine.torch engine.jax",
     "engine.dispatch",
     "engine",

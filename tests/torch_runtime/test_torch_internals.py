@@ -100,7 +100,7 @@ def test_no_other_file_uses_private_names():
     private = re.compile(r"\b(torch|jax|flax|triton|safetensors)(\.\w+)*\._[a-zA-Z]")
     files = Path(dualloss.__file__).parent.rglob("*.py")
     users = {path.name for path in files if private.search(path.read_text("utf-8"))}
-    assert users == {"internals.py", "graph.py", "repair.py", "checks.py"}
+    assert users == {"internals.py", "graph.py", "isolation.py", "repair.py", "checks.py"}
 
 
 def test_the_users_own_compile_is_repaired():

@@ -41,11 +41,17 @@ from dualloss.backends.jax.filters import blur
 from dualloss.backends.jax.loops import fold, map_blocks
 from dualloss.backends.jax.reductions import all, at_labels, exp_sum, largest, sum
 from dualloss.backends.jax.rules import gram, softmax, with_slopes
-from dualloss.backends.shared import defer_operator, log1p_series, run_plain, unchanged
+from dualloss.backends.shared import (
+    defer_operator,
+    is_known_within,
+    log1p_series,
+    run_plain,
+    unchanged,
+)
 from dualloss.frameworks import Array, Shape, is_number
 
 sigmoid, computed_once = jax.nn.sigmoid, unchanged
-log_sigmoid = recomputed = run_plain
+binary_cross_entropy = log_sigmoid = softplus = recomputed = run_plain
 
 
 def log1p_of_fraction(x: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from dualloss.backends.jax.reductions import is_large_on_one_cpu, spread
+from dualloss.backends.jax.reductions import all, is_large_on_one_cpu, spread
 from dualloss.backends.shared import Gram, GramForms
 from dualloss.frameworks import Array
 
@@ -43,7 +43,9 @@ def _gram(plain: GramForms, vectors: list[Array]) -> Gram:
     products = plain.unscaled(vectors)
     squares = products[: len(vectors)]
     quick = [jnp.ones_like(square) for square in squares], products
-    return jax.lax.cond(plain.are_moderate(squares), lambda _: quick, plain.rescaled, vectors)  # type: ignore[no-any-return]
+    low, high = plain.moderate
+    are_moderate = jnp.stack([all((x > low) & (x < high), None) for x in squares]).all()
+    return jax.lax.cond(are_moderate, lambda _: quick, plain.rescaled, vectors)  # type: ignore[no-any-return]
 
 
 @_gram.defjvp

@@ -29,7 +29,8 @@ from torch import (
     tanh,
 )
 
-from dualloss.backends.shared import fold, gram, run_plain
+from dualloss.backends.shared import fold, run_plain
+from dualloss.backends.torch.eager import binary_cross_entropy, gram, is_known_within, softplus
 from dualloss.backends.torch.filters import blur
 from dualloss.backends.torch.inductor import (
     argsort,
@@ -46,8 +47,10 @@ from dualloss.backends.torch.inductor import (
 from dualloss.backends.torch.loops import map_blocks
 from dualloss.frameworks import Axis, Shape, is_number
 from dualloss.torch_runtime import internals
+from dualloss.torch_runtime.modes import is_fusing
 from dualloss.torch_runtime.stored import computed_once
 
+_COMMON_DTYPES = {torch.float32: "float32", torch.int64: "int64"}
 softmax = run_plain
 stop_gradient = Tensor.detach
 concatenate, expand_dims = torch.cat, torch.unsqueeze
@@ -101,6 +104,8 @@ def exp_sum(x: Tensor, left_out: Tensor | None, axis: int) -> Tensor:
 
 
 def at_labels(x: Tensor, labels: Tensor, axis: int) -> Tensor:
+    if not (torch.compiler.is_compiling() or is_fusing()):
+        return x.gather(axis, to_index(labels).unsqueeze(axis)).squeeze(axis)
     # A compiler fuses this and its gradient with the other passes over `x`; a gather it cannot.
     classes = arange(x.shape[axis], x).int().reshape((-1,) + (1,) * (x.ndim - 1 - axis))
     return torch.where(labels.int().unsqueeze(axis) == classes, x, 0.0).sum(axis)
@@ -115,7 +120,7 @@ def all(x: Tensor, axis: Axis) -> Tensor:
 
 
 def dtype_name(x: Tensor) -> str:
-    return str(x.dtype)[len("torch.") :]
+    return _COMMON_DTYPES.get(x.dtype) or str(x.dtype).removeprefix("torch.")
 
 
 def cast(x: Tensor, dtype: str) -> Tensor:
@@ -127,8 +132,15 @@ def constant(values: Any, like: Tensor, dtype: str) -> Tensor:
     if is_number(values):
         return like.new_full((), values, dtype=getattr(torch, dtype))
     if isinstance(values, tuple) and internals.is_eager(like):
-        return _cached_constant(values, dtype, like.device)
+        table = _cached_constant(values, dtype, like.device)
+        if like.is_cuda and torch.cuda.is_current_stream_capturing():
+            _captured[id(table)] = table
+        return table
     return torch.tensor(values, dtype=getattr(torch, dtype), device=like.device)
+
+
+_captured: dict[int, Tensor] = {}
+"""The constants that CUDA graphs read, which must outlive their place in the cache."""
 
 
 @functools.lru_cache(maxsize=64)

@@ -8,6 +8,7 @@ gradient is the true one as it stands.
 import atexit
 import functools
 import time
+import weakref
 from typing import Any
 
 import torch
@@ -15,6 +16,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from dualloss.backends.groups import Group, Rows
+from dualloss.torch_runtime.cache import StaysEager
+from dualloss.torch_runtime.graph import COLLECTIVE_OPS
+from dualloss.torch_runtime.modes import is_fusing
 
 
 @functools.cache
@@ -34,6 +38,8 @@ class ProcessGroup(Group):
         if "gloo" in dist.get_backend_config(self.group):
             _wait_at_exit()
         self.has_one_batch = False
+        self.turn: Tensor | None = None
+        """In a graph, a zero that each collective hands to the next, to keep them in order."""
         self.ranks = set(dist.get_process_group_ranks(self.group))
         self.size, self.rank = dist.get_world_size(self.group), dist.get_rank(self.group)
 
@@ -50,33 +56,56 @@ class ProcessGroup(Group):
         return _Linear.apply(x, self._all_reduce, self._all_reduce)  # type: ignore[no-untyped-call]
 
     def sum_of_parts(self, x: Tensor) -> Any:
-        return _Linear.apply(x, self._all_reduce, self._mean)  # type: ignore[no-untyped-call]
+        return _Linear.apply(x, self._all_reduce, self.mean)  # type: ignore[no-untyped-call]
 
     def shared(self, x: Tensor) -> Any:
         return _Linear.apply(x, Tensor.detach, self._all_reduce)  # type: ignore[no-untyped-call]
 
     def averaged(self, x: Tensor) -> Any:
         """`x`, with its gradient averaged over the ranks, as DDP would."""
-        return _Linear.apply(x, Tensor.detach, self._mean)  # type: ignore[no-untyped-call]
+        return _Linear.apply(x, Tensor.detach, self.mean)  # type: ignore[no-untyped-call]
 
     def for_averaging(self, x: Tensor) -> Any:
         return _Linear.apply(x, Tensor.detach, lambda g: g * self.size)  # type: ignore[no-untyped-call]
 
     def max(self, x: Tensor) -> Tensor:
-        return self._all_reduce(x, dist.ReduceOp.MAX)
+        return self._all_reduce(x, takes_max=True)
 
     def rows(self, x: Tensor) -> Rows:
+        if is_fusing():
+            raise StaysEager("the ranks' batch sizes are known only when it runs")
         lengths = torch.zeros(self.size, dtype=torch.long, device=x.device)
         lengths[self.rank] = len(x)
         return _UnevenRows(self, self._all_reduce(lengths).tolist())
 
-    def _all_reduce(self, x: Tensor, op: Any = dist.ReduceOp.SUM) -> Tensor:
-        total = x.detach().clone(memory_format=torch.contiguous_format)
-        dist.all_reduce(total, op, self.group)
-        return total
+    def _all_reduce(self, x: Tensor, takes_max: bool = False) -> Tensor:
+        if not is_fusing():
+            return _reduced(x, self.group, takes_max)
+        _by_name[self.group.group_name] = self.group
+        turn = x.new_zeros((), dtype=torch.uint8) if self.turn is None else self.turn
+        total, self.turn = _reduced_in_turn(x.detach(), turn, self.group.group_name, takes_max)
+        return total  # type: ignore[no-any-return]
 
-    def _mean(self, x: Tensor) -> Tensor:
+    def mean(self, x: Tensor) -> Tensor:
         return self._all_reduce(x).div_(self.size)
+
+
+def _reduced(x: Tensor, group: Any, takes_max: bool) -> Tensor:
+    total = x.detach().clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(total, dist.ReduceOp.MAX if takes_max else dist.ReduceOp.SUM, group)
+    return total
+
+
+_by_name: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
+
+@torch.library.custom_op("dualloss::all_reduce", mutates_args=())
+def _reduced_in_turn(x: Tensor, turn: Tensor, name: str, takes_max: bool) -> tuple[Tensor, Tensor]:
+    return _reduced(x, _by_name[name], takes_max), turn.clone()
+
+
+_reduced_in_turn.register_fake(lambda x, turn, *_: (x.new_empty(x.shape), turn.new_empty(())))
+COLLECTIVE_OPS.add(torch.ops.dualloss.all_reduce.default)
 
 
 class _UnevenRows(Rows):

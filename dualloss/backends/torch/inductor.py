@@ -12,7 +12,7 @@ from dualloss.backends import numpy as numpy_backend
 from dualloss.backends.shared import log1p_series
 from dualloss.frameworks import Axis, is_number
 from dualloss.torch_runtime import cpu, internals
-from dualloss.torch_runtime.graph import is_fusing
+from dualloss.torch_runtime.modes import is_fusing
 
 _LONGEST_FLOAT32_SUM = 512
 

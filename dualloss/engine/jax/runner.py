@@ -1,5 +1,6 @@
 """JAX: every call goes through `jit`. Op by op, XLA would compile more and run slower."""
 
+import contextlib
 import functools
 import operator
 from itertools import starmap
@@ -13,7 +14,10 @@ from dualloss.backends.jax.groups import MeshAxis
 from dualloss.engine.jax import sharded
 from dualloss.engine.jax.checks import reported
 from dualloss.engine.job import Context, Job
+from dualloss.engine.variants import generalised
 from dualloss.frameworks import Array, is_number, wraps_jax_array
+
+_MOST_PROGRAMS = 256
 
 
 def run(job: Job, leaves: list[Any]) -> Any:
@@ -22,9 +26,11 @@ def run(job: Job, leaves: list[Any]) -> Any:
         leaf if isinstance(leaf, jax.Array) or is_number(leaf) else _from_host(job, leaves, index)
         for index, leaf in enumerate(leaves)
     ]
-    evaluate = _evaluate if tuning.fuse_mode() == "never" else _evaluate_jitted
     shardings = sharded.shardings_of(leaves)
-    result, ok = evaluate(job, tuning.current, shardings, leaves)
+    if tuning.fuse_mode() == "never":
+        result, ok = _evaluate(job, shardings, leaves)
+    else:
+        result, ok = _run_compiled(job, shardings, leaves)
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in (ok, *leaves))
     if ok is not None and not traced and _on_cpu(ok) and not ok:
         if shardings is not None:
@@ -46,8 +52,28 @@ def _from_host(job: Job, leaves: list[Any], index: int) -> Array:
     return array
 
 
-def _evaluate(job: Job, settings: tuning.Tuning, shardings: Any, leaves: list[Any]) -> Any:
-    """The result, and whether every check passed. `settings` is here for the cache of `jit`."""
+def _run_compiled(job: Job, shardings: Any, leaves: list[Any]) -> Any:
+    general, numbers = generalised(job)
+    shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
+    if numbers:
+        layouts = shardings and (*shardings, *[None] * len(numbers))
+        with contextlib.suppress(TypeError):  # the formula needs plain numbers
+            return _program(general, layouts, shapes, tuning.current)([*leaves, *numbers])
+    return _program(job, shardings, shapes, tuning.current)(leaves)
+
+
+@functools.lru_cache(maxsize=_MOST_PROGRAMS)
+def _program(job: Job, shardings: Any, shapes: Any, settings: tuning.Tuning) -> Any:
+    """A `jit` for each, since JAX frees a function's programs only along with the function."""
+
+    def loss(leaves: list[Any]) -> Any:
+        return _evaluate(job, shardings, leaves)
+
+    return jax.jit(loss)
+
+
+def _evaluate(job: Job, shardings: Any, leaves: list[Any]) -> Any:
+    """The result, and whether every check passed."""
     # The formulas broadcast and promote on purpose, whatever the user's code is held to.
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         arrays = [jnp.asarray(leaf) for leaf in leaves]
@@ -71,9 +97,6 @@ def _on_each_device(job: Job, arrays: list[Array]) -> Any:
         # twice is quicker.
         return jax.checkpoint(checked)(arrays)
     return checked(arrays)
-
-
-_evaluate_jitted = jax.jit(_evaluate, static_argnums=(0, 1, 2))
 
 
 def _on_cpu(array: Array) -> bool:

@@ -1,5 +1,6 @@
 """The fused path in torch: one compiled pass gives the value and its gradients."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,14 +8,19 @@ import torch
 from torch import Tensor
 
 from dualloss import tuning
+from dualloss.backends.torch.backend import widest_float
 from dualloss.engine.job import Job
 from dualloss.engine.torch.stages import Task, autocast_dtype
-from dualloss.torch_runtime import internals
-from dualloss.torch_runtime.cache import graphs_for
+from dualloss.engine.variants import generalised
+from dualloss.torch_runtime import costs, internals
+from dualloss.torch_runtime.cache import graphs_for, logger
 from dualloss.torch_runtime.graph import in_memory
 from dualloss.torch_runtime.launch import scale_in_place
 
 Launch = Callable[[Sequence[Tensor]], Any]
+
+_captured: set["Plan"] = set()
+"""CUDA graphs read these plans' numbers, so they must outlive their place in the cache."""
 
 
 class Plan:
@@ -24,7 +30,7 @@ class Plan:
         self.gives_many = job.method == "_updated_leaves"
         recording = torch.is_grad_enabled() and not self.gives_many
         needed = tuple([recording and tensor.requires_grad for tensor in tensors])
-        self.task = Task(job, needed, autocast_dtype(tensors[0]), tuning.current)
+        self.own_task = Task(job, needed, autocast_dtype(tensors[0]), tuning.current)
         self.trains = True in needed
         # Inference tensors cannot be saved for a replay.
         unsaveable = self.trains and any([x.is_inference() for x in tensors])
@@ -39,48 +45,103 @@ class Plan:
             # A float16 gradient underflows unless the loss scale is applied before it is rounded.
             and not any([x.dtype == torch.float16 for x in tensors if x.requires_grad])
         )
+        # Ranks may compile at different steps, so eager ones make the compiled passes too.
+        self.in_step = self.trains and job.over is not None
+        if self.in_step and not self.one_pass and job.spec.works_in_blocks():
+            self.may_fuse = False
+        self.task, self.numbers = _shared_task(self.own_task, tensors)
+        """What is compiled, and the further inputs that it takes."""
         stage = Task.value_and_notes if self.trains and not self.hooked else Task.value
-        stage = Task.value_and_gradients if self.one_pass else stage
-        self.graphs = graphs_for(stage, self.task, tensors)
+        self.stage = Task.value_and_gradients if self.one_pass else stage
+        self.graphs = graphs_for(self.stage, self.task, [*tensors, *self.numbers])
         self.launch: Launch | None = None
         self.second_launches: dict[Any, Launch] = {}
+        self.graphs_seen = -1
 
     def __call__(self, tensors: list[Tensor]) -> Any:
         if self.launch is None:
             if not self.may_fuse:
-                return self.task.plain(tensors)
-            self._look_for_graph(tensors)
-            if self.launch is None and not self.hooked:
-                value = self.graphs.run_eagerly(self.task.plain, tensors)
+                return self.own_task.plain(tensors)
+            if self.graphs_seen != len(self.graphs.compiled) or self.graphs.is_due():
+                self._look_for_graph([*tensors, *self.numbers])
+            if self.launch is None and not (self.hooked or self.in_step):
+                value = self.graphs.run_eagerly(self.own_task.plain, tensors)
                 if self.trains and not self.one_pass and value.requires_grad:
                     _forbid_changes(value, tensors)
                 return value
+        if self.numbers and tensors[0].is_cuda and internals.is_capturing():
+            _captured.add(self)
         if self.trains:
-            return _Fused.apply(self, *tensors)  # type: ignore[no-untyped-call]
-        ok, *values = self.launch(tensors)  # type: ignore[misc]
+            return _Fused.apply(self, *tensors, *self.numbers)  # type: ignore[no-untyped-call]
+        values = self.first_pass([*tensors, *self.numbers])
+        return tuple(values) if self.gives_many else values[0]
+
+    def first_pass(self, tensors: Sequence[Tensor]) -> Any:
+        """What the plan's stage gives, checked."""
+        if self.launch is not None:
+            ok, *results = self.launch(tensors)
+        elif self.one_pass:
+            with torch.autocast(tensors[0].device.type, enabled=False):
+                ok, *results = self.graphs.run_eagerly(self.task.value_and_gradients, tensors)
+        else:
+            return [self.graphs.run_eagerly(self.task.plain, tensors)]
         if ok is not None:
             self.task.raise_unless(ok, tensors)
-        return tuple(values) if self.gives_many else values[0]
+        return results
 
     def second_pass(self, tensors: list[Tensor]) -> Any:
         """The gradients from a graph of their own. The last tensor is the upstream gradient."""
         changeable = tensors if self.hooked else tensors[-1:]  # a hook may return another layout
         layout = *[(type(x), x.stride()) for x in changeable], autocast_dtype(tensors[-1])
         if layout not in self.second_launches:
-            graph = graphs_for(Task.gradients, self.task, tensors).find(tensors, due=True)
+            graphs = graphs_for(Task.gradients, self.task, tensors)
+            graph = graphs.find(tensors, "its forward pass is compiled")
             if graph is None:
-                return self.task.gradients(tensors)
+                return self.task.gradients(tensors)[1:]
             self.second_launches[layout] = graph.launch_for(tensors)
-        return self.second_launches[layout](tensors)
+        return self.second_launches[layout](tensors)[1:]
 
     def _look_for_graph(self, tensors: list[Tensor]) -> None:
-        graph = self.graphs.find(tensors)
+        graph, is_first_call = self.graphs.find(tensors), self.graphs_seen < 0
+        asks = graph is None and is_first_call and self.trains and self.graphs.can_compile
+        if asks and costs.is_worth_compiling_for_memory(self.task.rehearse, tensors):
+            graph = self.graphs.find(
+                tensors, "eager steps would take far more memory", at_once=True
+            )
+        self.graphs_seen = len(self.graphs.compiled)
         if graph is None:
             return
-        if graph.has_primitive and self.trains and not (self.one_pass or self.hooked):
-            self.may_fuse = False  # a second pass would repeat the head's matrix product
+        if (
+            graph.has_primitive
+            and self.trains
+            and not (self.one_pass or self.hooked or self.in_step)
+        ):
+            logger.info(
+                "%s stays eager: a second pass would repeat its primitive", self.task.name()
+            )
+            self.may_fuse = False
         else:
             self.launch = graph.launch_for(tensors)
+
+
+def _shared_task(task: Task, tensors: Sequence[Tensor]) -> tuple[Task, list[Tensor]]:
+    """A task that also serves specs with other numbers, if the formula takes those as arrays."""
+    job, numbers = generalised(task.job)
+    general = task._replace(job=job, needed=task.needed + (False,) * len(numbers))
+    if not numbers or (tensors[0].is_cuda and internals.is_capturing()):
+        return task, []
+    with torch.inference_mode(False):
+        dtype, device = getattr(torch, widest_float(tensors[0])), tensors[0].device
+        inputs = [torch.full((), x, dtype=dtype, device=device) for x in numbers]
+    verdict = _verdicts(general)
+    if not verdict:
+        verdict.append(costs.work_without_values(general.rehearse, [*tensors, *inputs]) is not None)
+    return (general, inputs) if verdict[0] else (task, [])
+
+
+@functools.lru_cache(maxsize=256)
+def _verdicts(task: Task) -> list[bool]:
+    return []
 
 
 def _forbid_changes(value: Tensor, tensors: Sequence[Tensor]) -> None:
@@ -100,35 +161,31 @@ def _forbid_changes(value: Tensor, tensors: Sequence[Tensor]) -> None:
 class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, plan: Plan, *tensors: Tensor) -> Any:
-        kept: list[Any] = []
-        launch = plan.launch
-        if launch is None:
-            value = plan.graphs.run_eagerly(plan.task.plain, tensors)
-        else:
-            ok, value, *kept = launch(tensors)
-            if ok is not None:
-                plan.task.raise_unless(ok, tensors)
+        value, *kept = plan.first_pass(tensors)
         gradients, notes = (kept, []) if plan.one_pass else ([], kept)
         ctx.save_for_backward(*tensors, *notes)
         ctx.plan, ctx.gradients = plan, gradients
-        ctx.compiled = launch is not None
+        ctx.compiled = plan.launch is not None
         return value.detach()  # a view could not be changed in place
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
         # Handed over once: the receiver may change them in place.
-        gradients, ctx.gradients = ctx.gradients, []
-        plain = internals.is_plain_backward(upstream)
-        if gradients and plain:
-            return None, *_scaled(gradients, upstream)
+        gradients: list[Any] = ctx.gradients
+        ctx.gradients = []
+        plan, plain = ctx.plan, internals.is_plain_backward(upstream)
+        if plain and plan.one_pass:
+            # A second backward runs the same again: `gradcheck` wants the first one's bits.
+            if not gradients:
+                with torch.autocast(upstream.device.type, enabled=False):
+                    gradients = plan.first_pass(ctx.saved_tensors)[1:]
+            return None, *_scaled(
+                gradients, plan.task.group().mean(upstream) if plan.in_step else upstream
+            )
         tensors = [*ctx.saved_tensors, upstream]
-        if not (ctx.compiled and plain and internals.is_eager(upstream)):
-            return None, *ctx.plan.task.gradients(tensors)
-        if not ctx.plan.one_pass:
-            return None, *ctx.plan.second_pass(tensors)
-        # The same graph again: `gradcheck` wants a second backward to give the first one's bits.
-        with torch.autocast(upstream.device.type, enabled=False):
-            return None, *_scaled(ctx.plan.launch(tensors[:-1])[2:], upstream)
+        if ctx.compiled and plain and internals.is_eager(upstream):
+            return None, *plan.second_pass(tensors)
+        return None, *plan.task.gradients(tensors)[1:]
 
 
 def _scaled(gradients: list[Any], upstream: Tensor) -> list[Any]:

@@ -12,7 +12,7 @@ from dualloss.engine.torch.fused import Plan
 from dualloss.engine.torch.stages import autocast_dtype
 from dualloss.torch_runtime import internals
 
-_MOST_PLANS = 4096
+_MOST_PLANS = 512
 _plans: dict[Any, Plan] = {}
 
 

@@ -19,14 +19,14 @@ def run(job: Job, leaves: list[Any]) -> Any:
         import dualloss.torch_runtime.repair as torch_repair  # noqa: F401
     tensors = [_as_tensor(job, leaves, index, like) for index in range(len(leaves))]
     wrapped = any([internals.is_wrapper(tensor) for tensor in tensors])
+    if job.classes_over is None and not wrapped and internals.is_eager(tensors[0]):
+        return plans.run(job, tensors)
     groups: list[Any] = []
     if job.over is not None or job.classes_over is not None or (wrapped and _has_mesh(tensors)):
         import dualloss.engine.torch.sharded as torch_sharded
 
         tensors, *groups = torch_sharded.localise(job, tensors)
-    elif not wrapped and internals.is_eager(tensors[0]):
-        return plans.run(job, tensors)
-    raises = bool(groups) and tensors[0].is_cpu and internals.is_eager(tensors[0])
+    raises = all([internals.can_read(tensor) for tensor in tensors])
     return evaluate(job, tensors, Context(autocast_dtype(tensors[0]), raises, *groups))
 
 

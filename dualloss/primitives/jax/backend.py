@@ -3,7 +3,7 @@
 import jax
 
 from dualloss.primitives.jax.product import logsumexp
-from dualloss.primitives.shared.backend import gather, log_alignments
+from dualloss.primitives.shared.backend import gather, log_alignments, quick_surprise
 
 
 def most_dense_logits() -> int:

@@ -14,6 +14,8 @@ from dualloss.torch_runtime.replay import replay_gradients
 
 def log_alignments(logits: Tensor, *others: Any) -> Any:
     has_op = internals.HAS_CTC and logits.device.type in ("cpu", "cuda")
+    # The op reads the lengths on the host, which a CUDA graph cannot.
+    has_op = has_op and not (logits.is_cuda and internals.is_capturing())
     if internals.needs_plain_formula() or logits.numel() == 0 or not has_op:
         return by_recursion(logits, *others)
     labels, frames, lengths, blank = others

@@ -30,7 +30,7 @@ class Features(Spec):
         if self.layer_weights is not None and isinstance(call.inputs[0], dict):
             expected = "be a list to go with layer_weights: JAX reorders a dict"
             raise call.error("prediction", expected, "a dict")
-        weights = self.layer_weights or (1.0,) * len(predictions)
+        weights = (1.0,) * len(predictions) if self.layer_weights is None else self.layer_weights
         if len(weights) != len(predictions):
             raise self.field_error("layer_weights", f"have one for each of {len(predictions)} maps")
         shape = tuple(call.like.shape[:1])

@@ -10,7 +10,7 @@ from dualloss.primitives.shards import Shards
 from dualloss.spec.base import Spec
 from dualloss.spec.call import Call, keep, squeezed
 from dualloss.spec.definition import Arguments
-from dualloss.spec.fields import Count, Index
+from dualloss.spec.fields import Count, Index, is_vector
 from dualloss.spec.logits import heads
 from dualloss.spec.logits.lazy import Logits
 from dualloss.spec.logits.sources import Cosines, Source
@@ -105,7 +105,7 @@ class Headed(Spec):
     def listed_classes(self) -> int | None:
         """The number of classes, if the fields tell it."""
         lists = [getattr(self, name) for name in self.per_class_fields]
-        lengths = [len(values) for values in lists if isinstance(values, tuple)]
+        lengths = [len(values) for values in lists if is_vector(values)]
         return self.n_classes or (lengths[0] if lengths else None)
 
     def examples(self, rng: "np.random.Generator") -> tuple[Any, ...]:
@@ -183,7 +183,7 @@ class Headed(Spec):
     def _check_classes(self, n_classes: int) -> None:
         for name in self.per_class_fields:
             values = getattr(self, name)
-            if isinstance(values, tuple) and len(values) != n_classes:
+            if is_vector(values) and len(values) != n_classes:
                 raise self.field_error(name, f"have one entry for each of the {n_classes} classes")
 
     def _check_bonafide_label(self, n_classes: int) -> None:
@@ -203,7 +203,9 @@ class Headed(Spec):
                 raise call.error("logits", expected, tuple(call.logits.shape))
             matrix = call.floating(call.logits)
         if head is None:
-            return Source(labels, x if matrix is None else matrix, axis, counted=counted)
+            return Source(
+                labels, x if matrix is None else matrix, axis, None, None, counted, counted is None
+            )
         embeddings = ops.moveaxis(keep(counted, x, 1.0), axis, -1)
 
         def project(embeddings: Array) -> Any:
@@ -220,7 +222,7 @@ class Headed(Spec):
             product = project(embeddings)
         matrix = None if matrix is None else ops.moveaxis(keep(counted, matrix), axis, -1)
         kind = Cosines if targets is None and isinstance(head, heads.Cosine) else Source
-        return kind(labels, matrix, x.ndim - 1, product, embeddings)
+        return kind(labels, matrix, x.ndim - 1, product, embeddings, all_count=counted is None)
 
     def _unlabelled(self, call: Call) -> tuple[Logits, int]:
         x = call.floating(call.inputs[0])

@@ -146,7 +146,7 @@ class Overlap(Pooled):
             self.class_axis is not None
             or self.activation == "softmax"
             or not self.include_background
-            or len(self.class_weights or ()) > 1
+            or (self.class_weights is not None and len(self.class_weights) > 1)
         )
 
     def _alike_is_one_class(self, x: Array) -> bool:

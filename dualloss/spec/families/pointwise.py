@@ -7,7 +7,7 @@ from dualloss.ops import Array
 from dualloss.ops.loops import recomputed
 from dualloss.spec.base import Spec
 from dualloss.spec.call import Call
-from dualloss.spec.fields import Domain
+from dualloss.spec.fields import Domain, is_vector
 from dualloss.spec.logits.targets import find_axis
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Pointwise(Spec):
     def per_class(self, field: str, like: Array, class_axis: int | None) -> Array:
         """A field that holds one number or one for each class, shaped to broadcast with `like`."""
         values = getattr(self, field)
-        if not isinstance(values, tuple):
+        if not is_vector(values):
             return values
         if len(values) == 1:
             return values[0]

@@ -5,6 +5,7 @@ from typing import Any
 from dualloss import ops
 from dualloss.backends.dispatch import backend_of
 from dualloss.ops import Array
+from dualloss.spec.fields import is_vector
 from dualloss.spec.logits.sources import Blend, EveryClass, Source
 
 
@@ -30,7 +31,8 @@ class Logits:
     ) -> None:
         self._source, self._distribution = source, distribution
         self._scale, self._offset, self._target = scale, offset, target
-        self._others: tuple[Array, Array] | None = None
+        self._log_odds: Array | None = None
+        self._surprise: Array | None = None
 
     @property
     def n_classes(self) -> int:
@@ -68,7 +70,7 @@ class Logits:
 
     def of_target_class(self, values: Any) -> Array:
         """Each example's entry in a tuple with one for each class. A number stays as it is."""
-        if not isinstance(values, tuple):
+        if not is_vector(values):
             return values
         return ops.take(ops.constant(values, self.target), self.labels)
 
@@ -123,17 +125,17 @@ class Logits:
 
     def log_odds_against(self) -> Array:
         """log((1 − p) / p), where p is the softmax probability of the target."""
-        if self._others is None and self._target is None:
-            self._others = self._source.others_beside_target(self._scale)
-        elif self._others is None:
-            self._others = self._source.others(self._scale)
-        assert self._others is not None
-        shift, rest = self._others
-        return (shift + self._offset - self.target) + rest
+        if self._log_odds is None:
+            source = self._source
+            others = source.others_beside_target if self._target is None else source.others
+            shift, rest = others(self._scale)
+            self._log_odds = (shift + self._offset - self.target) + rest
+        return self._log_odds
 
     def miss_probability(self) -> Array:
         """1 − p, accurate even where p rounds to 1."""
-        return ops.sigmoid(self.log_odds_against())
+        surprise = self._quick_surprise()
+        return ops.sigmoid(self.log_odds_against()) if surprise is None else -ops.expm1(-surprise)
 
     def cross_entropy(self) -> Array:
         """−log p."""
@@ -162,7 +164,15 @@ class Logits:
         """The log-sum-exp less the target's logit."""
         if isinstance(self._source, Blend):
             return self._source.above_target(self._scale)
-        return ops.softplus(self.log_odds_against())
+        surprise = self._quick_surprise()
+        return ops.softplus(self.log_odds_against()) if surprise is None else surprise
+
+    def _quick_surprise(self) -> Array | None:
+        if self._surprise is None:
+            is_moved = self._target is not None and not ops.is_zero(self._offset)
+            target = self._target - self._offset if is_moved else self._target
+            self._surprise = self._source.quick_surprise(self._scale, target)
+        return self._surprise
 
     def _indexed(self) -> "Logits":
         """These logits with some one class as the target."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from dualloss import ops
 from dualloss.ops import Array
+from dualloss.primitives.dispatch import primitives_of
 from dualloss.primitives.product import Picked
 from dualloss.spec.call import keep
 from dualloss.spec.logits.targets import in_range
@@ -21,13 +22,15 @@ class Source:
         product: Any = None,
         embeddings: Array | None = None,
         counted: Array | None = None,
+        all_count: bool = False,
     ) -> None:
         """Without `matrix`, the logits are `product`'s, and `axis` is the last.
 
         Where `counted` is False, `matrix` is taken for zeros.
+        Unless `all_count`, a label may be −1.
         """
-        self.labels = None if labels is None else in_range(labels)
-        self._given_labels: Array = labels
+        self.labels = labels if labels is None or all_count else in_range(labels)
+        self._left_out = None if labels is None or all_count else labels < 0
         self.axis, self.product, self.embeddings = axis, product, embeddings
         self._unmasked, self._counted = matrix, counted
         self._matrix = None if matrix is None else keep(counted, matrix)
@@ -72,7 +75,7 @@ class Source:
                 target = self.picked().logit()
             else:
                 target = ops.at_labels(self.matrix(), self.labels, self.axis)
-            target = ops.where(self._given_labels < 0, 0.0, target)
+            target = target if self._left_out is None else ops.where(self._left_out, 0.0, target)
             self._target = self._finite_if_weightless(ops.computed_once(target))
         return self._target
 
@@ -93,6 +96,16 @@ class Source:
         if self._unmasked is not None and ops.is_number(scale) and scale == 1:
             return ops.shifted(self._unmasked, self.axis, self._counted)
         return ops.shifted(self.scaled_matrix(scale), self.axis)
+
+    def quick_surprise(self, scale: Array, target: Array | None) -> Array | None:
+        """−log p of the scaled logits, with any new `target`, if the framework has a quick way."""
+        is_plain = type(self) is Source and not self.is_lazy and self.weightless is None
+        if not is_plain or ops.is_number(target):
+            return None
+        if target is None and self._left_out is not None and self._counted is None:
+            target = self.target() * scale  # class 0, which such rows read, may be switched off
+        quick = primitives_of(self.labels).quick_surprise
+        return quick(lambda: self.scaled_matrix(scale), self.labels, self.axis, target)
 
     def others(self, scale: Array) -> tuple[Array, Array]:
         """The split log-sum-exp of `scale` times every logit but the target."""
@@ -129,6 +142,8 @@ class Source:
         return self._sine(self.target(), True)
 
     def _sine(self, cosine: Array, has_weight_row: Array) -> Array:
+        if ops.is_known_within(cosine, -0.99, 0.99):
+            return ((1 - cosine) * (1 + cosine)) ** 0.5
         sine = ops.sqrt(ops.relu((1 - cosine) * (1 + cosine)))
         if self.product is None:
             return sine

@@ -97,6 +97,11 @@ class Targets:
         if self.n_classes is not None:
             call.require_room_for(self.n_classes - 1, given, "targets")
         labels = call.floating(given) if ops.is_floating(given) else ops.to_index(given)
+        last = -1 if self.n_classes is None or ops.is_floating(given) else self.n_classes - 1
+        ignores_none = ignore_index is None or ignore_index < 0
+        if self.counted is None and ignores_none and ops.is_known_within(labels, 0, last):
+            self.labels = labels
+            return
         if ignore_index is not None:
             self.counted = both(self.counted, labels != ignore_index)
         labels = keep(self.counted, labels)
@@ -144,7 +149,13 @@ class Targets:
     def shares(self, weights: Array | None) -> tuple[Array, Array]:
         """w·t, shaped as the targets are, and each example's sum of it. None stands for 1."""
         if self.axis is None:
-            own = None if weights is None else ops.take(weights, in_range(self.labels))
+            own = (
+                None
+                if weights is None
+                else ops.take(
+                    weights, self.labels if self.counted is None else in_range(self.labels)
+                )
+            )
             return own, own
         shares: Array = self.distribution
         if weights is not None:

@@ -67,6 +67,18 @@ def data_parallel(spec, wrap):
     return model, alone
 
 
+def some_ranks_compiled(spec, inductor=False):
+    """Ranks may compile at different steps, and must still make the same collectives."""
+    model, batch, alone = problem(spec)
+    (x, y, mask), ddp = own(batch), DistributedDataParallel(model)
+    with tuning.override(fuse="auto" if RANK % 2 else "always", strict=True, inductor=inductor):
+        value = ddp(x, y, mask=mask, over=dist.group.WORLD)
+        (value * 2 * (RANK % 2)).backward()  # the ranks' factors average to 1
+    if RANK == 0 and spec.takes_logits():
+        assert value.grad_fn.plan.launch is not None
+    assert_as_alone(model, value, alone)
+
+
 def accumulation():
     spec = BY_BATCH[0]
     model, batch, alone = problem(spec)
@@ -195,6 +207,8 @@ def main():
         sharded_classes(BY_CLASS[1], grid, "batch")
         overlapping_groups(line, grid)
         heads_on_different_axes(grid)
+    for spec in [*BY_BATCH[:4], BY_BATCH[5]]:
+        some_ranks_compiled(spec, inductor=SIZE == 2 and spec is BY_BATCH[3])
     accumulation()
     a_whole_batch_is_not_counted_again(line)
     traffic_and_memory(line)
