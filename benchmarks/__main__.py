@@ -12,6 +12,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch shares 
 import jax
 import torch
 
+import dualloss
 from benchmarks import jax_works, report, torch_works  # noqa: F401  (they register their works)
 from benchmarks.harness import DEVICES, WORKS, measure
 
@@ -24,6 +25,7 @@ def main():
     parser.add_argument("--json", type=Path, help="save the measurements here")
     parser.add_argument("--plot", type=Path, help="save a chart of the ratios here")
     options = parser.parse_args()
+    dualloss.fusion("always")  # the steady state; `whole_run` times the way there
     device = options.device or ("gpu" if torch.cuda.is_available() else "cpu")
     if device == "cpu":
         jax.config.update("jax_platforms", "cpu")

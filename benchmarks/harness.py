@@ -73,7 +73,7 @@ def measure(job: Work, rounds: int) -> dict:
     job.steps = {column: step for column, step in job.steps.items() if step}
     first_call, slowest_call, repeats = {}, {}, {}
     for column, step in job.steps.items():
-        # A running loop: long enough for every contender to have compiled whatever it will.
+        # A running loop: long enough for every contender to have settled.
         times = [seconds(step)]
         while len(times) < 8 or (sum(times) - max(times) < 4 and len(times) < 6000):
             times.append(seconds(step))

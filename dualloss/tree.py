@@ -30,7 +30,7 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return next(leaves)
     keys, children = structure
-    values = [_build(child, leaves) for child in children]
+    values = [next(leaves) if child is None else _build(child, leaves) for child in children]
     return tuple(values) if keys is None else dict(zip(keys, values, strict=True))
 
 

@@ -48,7 +48,7 @@ from dualloss.frameworks import Array, Axis, Shape
 
 _LARGE = 2**12
 blur, log1p_of_fraction = shifted_sums, log1p
-binary_cross_entropy = log_sigmoid = softplus = recomputed = softmax = run_plain
+binary_cross_entropy = log_sigmoid = softplus = mean_of_all = recomputed = softmax = run_plain
 computed_once = to_numpy = unchanged
 
 on_stop_gradient: ContextVar[Callable[[Array], Array]] = ContextVar("on_stop_gradient")

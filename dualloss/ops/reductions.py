@@ -19,6 +19,11 @@ def scaled_sum(x: Array, factor: Array) -> Array:
     return sum(x * (factor if is_number(factor) else computed_once(factor)))
 
 
+def mean_of_all(x: Array) -> Array:
+    """0 if `x` is empty, and finite even if the sum is not."""
+    return backend_of(x).mean_of_all(lambda x: scaled_sum(x, 1 / (math.prod(x.shape) or 1)), x)
+
+
 def mean(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
     """Over `axis`, or over all. No kink."""
     axes = range(x.ndim) if axis is None else (axis,) if isinstance(axis, int) else axis

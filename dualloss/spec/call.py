@@ -4,8 +4,10 @@ import math
 from typing import Any
 
 from dualloss import ops, tree
+from dualloss.backends.groups import Group
 from dualloss.engine import Context
 from dualloss.frameworks import HALF_DTYPES, Array, Shape, is_compiling
+from dualloss.ops.reductions import mean_of_all
 from dualloss.spec.fields import NON_NEGATIVE, Domain, Range
 
 ROUNDING = 2.0**-17
@@ -176,6 +178,10 @@ class Call:
         """Weight, mask and reduce one value for each example."""
         shape = tuple(values.shape)
         values = self.floating(values)
+        is_plain = counted is None and mass is None and self.sample_weight is None
+        is_whole = self.normalizer is None and type(self.group) is Group and not is_compiling()
+        if reduction == "mean" and is_plain and is_whole and all(map(ops.is_number, shape)):
+            return mean_of_all(values)
         counts = reduction == "mean" and self.normalizer is None  # and so checks them below
         weights = (self.weights if counts else self.non_negative_weights)(shape, counted)
         values = keep(counted, values if weights is None else ops.weigh(weights, values))
@@ -186,10 +192,7 @@ class Call:
         if reduction == "sum":
             return self.group.sum(ops.sum(values))
         if self.normalizer is None:
-            count = self.count(shape, counted, mass)
-            if ops.is_number(count) and self.group.size == 1 and not is_compiling():
-                return self.group.sum(ops.scaled_sum(values, 1 / max(count, 1)))
-            count = self.total_count(count)
+            count = self.total_count(self.count(shape, counted, mass))
         elif self.normalizer.ndim:
             raise self.error("normalizer", "be one number", f"shape {tuple(self.normalizer.shape)}")
         else:

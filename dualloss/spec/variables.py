@@ -48,6 +48,8 @@ class Variables:
     def of_state(
         cls, call: Call, layout: dict[str, float], state: dict[str, Array] | None
     ) -> "Variables":
+        if not (layout or state):
+            return cls(call, {})
         if state is None:
             state = {
                 name: ops.to_index(call.constant(x)) if isinstance(x, int) else call.constant(x)

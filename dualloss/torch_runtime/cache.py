@@ -54,7 +54,7 @@ class Graphs:
         self, function: Function, rehearse: Function, name: str, device: torch.device
     ) -> None:
         """`rehearse` runs the formula on the same tensors, but talks to no other process."""
-        self.function, self.rehearse, self.name, self.device = function, rehearse, name, device
+        self.function, self.rehearse, self.name, self.kind = function, rehearse, name, device.type
         self.compiled: list[Graph] = []
         self.by_layout: dict[Any, Graph | None] = {}
         self.first_shapes: list[torch.Size] = []
@@ -66,8 +66,8 @@ class Graphs:
         self.eager_calls = 0
         self.seconds_lost = 0.0
         self.ops, self.passes = 0, 0.0
-        if not costs.can_estimate(device):
-            self._stay_eager(f"dualloss compiles for no {device.type} device")
+        if not costs.can_estimate(self.kind):
+            self._stay_eager(f"dualloss compiles for no {self.kind} device")
 
     def is_due(self) -> bool:
         """Whether eager calls have lost as much time as compiling would take."""
@@ -105,16 +105,16 @@ class Graphs:
             with costs.Work() as work:
                 result = function(tensors)
             self.ops, self.passes = work.ops, work.elements / size
-            each = costs.seconds_lost(work.ops, work.elements, self.device)
+            each = costs.seconds_lost(work.ops, work.elements, self.kind)
             message = "%s runs eagerly, until compiling pays: after about %d calls of this size"
             logger.debug(message, self.name, self._cost() / each)
         else:
             result = function(tensors)
-        self.seconds_lost += costs.seconds_lost(self.ops, self.passes * size, self.device)
+        self.seconds_lost += costs.seconds_lost(self.ops, self.passes * size, self.kind)
         return result
 
     def _cost(self) -> float:
-        varying_axes = sum(index == 0 for index, _ in self.varying)
+        varying_axes = len([axis for index, axis in self.varying if index == 0])
         return costs.seconds_to_compile(self.ops, varying_axes, not _has_compiled)
 
     def _known(self, tensors: Sequence[Tensor]) -> Graph | None:
@@ -133,7 +133,7 @@ class Graphs:
         self.by_layout[layout] = next((k for k in self.compiled if k.accepts(tensors)), None)
 
     def _may_compile(self, tensors: Sequence[Tensor], at_once: bool) -> bool:
-        on_cuda = self.device.type == "cuda"
+        on_cuda = self.kind == "cuda"
         if len(self.compiled) >= _MOST_GRAPHS:
             self._stay_eager(f"it has {_MOST_GRAPHS} graphs, and none takes these sizes")
         elif self._cost() > costs.LONGEST_COMPILATION and not (at_once or self.pending):

@@ -44,13 +44,13 @@ class Work(TorchFunctionMode):
         return result
 
 
-def can_estimate(device: torch.device) -> bool:
-    return device.type in _PER_ELEMENT
+def can_estimate(device: str) -> bool:
+    return device in _PER_ELEMENT
 
 
-def seconds_lost(ops: int, elements: float, device: torch.device) -> float:
+def seconds_lost(ops: int, elements: float, device: str) -> float:
     """By one eager call, which a compiled graph would have saved."""
-    return _PER_CALL + ops * _PER_OP + elements * _PER_ELEMENT.get(device.type, 0)
+    return _PER_CALL + ops * _PER_OP + elements * _PER_ELEMENT.get(device, 0)
 
 
 def seconds_to_compile(ops: int, varying_axes: int, is_first: bool) -> float:

@@ -51,7 +51,7 @@ from dualloss.backends.shared import (
 from dualloss.frameworks import Array, Shape, is_number
 
 sigmoid, computed_once = jax.nn.sigmoid, unchanged
-binary_cross_entropy = log_sigmoid = softplus = recomputed = run_plain
+binary_cross_entropy = log_sigmoid = softplus = mean_of_all = recomputed = run_plain
 
 
 def log1p_of_fraction(x: Array) -> Array:

@@ -30,7 +30,13 @@ from torch import (
 )
 
 from dualloss.backends.shared import fold, run_plain
-from dualloss.backends.torch.eager import binary_cross_entropy, gram, is_known_within, softplus
+from dualloss.backends.torch.eager import (
+    binary_cross_entropy,
+    gram,
+    is_known_within,
+    mean_of_all,
+    softplus,
+)
 from dualloss.backends.torch.filters import blur
 from dualloss.backends.torch.inductor import (
     argsort,

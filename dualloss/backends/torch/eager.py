@@ -1,5 +1,6 @@
 """Ops that take fewer of torch's own when nothing compiles them: each costs microseconds."""
 
+import math
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ def is_known_within(x: Tensor, low: float, high: float) -> bool:
 
 
 def binary_cross_entropy(plain: Any, x: Tensor, positive: Any, negative: Any) -> Any:
-    if not (is_reading() and abs(x.detach().sum().item()) < float("inf")):
+    if not (is_reading() and math.isfinite(x.detach().sum().item())):
         return plain(x, positive, negative)
     log_p, minus_log_q = [F.softplus(x, sign, _LINEAR_PAST) for sign in (-1, 1)]
     loss = negative * minus_log_q
@@ -34,6 +35,12 @@ def softplus(plain: Any, x: Tensor) -> Any:
     return (
         plain(x) if torch.compiler.is_compiling() or is_fusing() else F.softplus(x, 1, _LINEAR_PAST)
     )
+
+
+def mean_of_all(plain: Any, x: Tensor) -> Any:
+    if is_reading() and math.isfinite((mean := x.mean()).item()):
+        return mean
+    return plain(x)
 
 
 def gram(plain: GramForms, vectors: list[Tensor]) -> Gram:

@@ -96,8 +96,9 @@ class Targets:
     def _read_labels(self, call: Call, given: Array, ignore_index: int | None) -> None:
         if self.n_classes is not None:
             call.require_room_for(self.n_classes - 1, given, "targets")
-        labels = call.floating(given) if ops.is_floating(given) else ops.to_index(given)
-        last = -1 if self.n_classes is None or ops.is_floating(given) else self.n_classes - 1
+        is_floating = ops.is_floating(given)
+        labels = call.floating(given) if is_floating else ops.to_index(given)
+        last = -1 if self.n_classes is None or is_floating else self.n_classes - 1
         ignores_none = ignore_index is None or ignore_index < 0
         if self.counted is None and ignores_none and ops.is_known_within(labels, 0, last):
             self.labels = labels
@@ -111,7 +112,7 @@ class Targets:
             valid = valid & (labels < self.n_classes)
             expected += ", from 0 to one less than the number of classes"
             expected += f" ({self.n_classes})" if call.context.raises else ""
-        if ops.is_floating(labels):
+        if is_floating:
             valid = valid & (ops.floor(labels) == labels)
         # `torch.compile` may hold these numbers as symbols, which it cannot format.
         expected += (
