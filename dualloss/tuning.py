@@ -47,14 +47,17 @@ class fusion:
         global current
         if mode not in _MODES:
             raise ValueError(f"fusion takes 'auto', 'always' or 'never', got {mode!r}")
-        self._previous, current = current.fuse, current._replace(fuse=mode)
+        self._mode, self._previous = mode, [current.fuse]
+        current = current._replace(fuse=mode)
 
     def __enter__(self) -> None:
-        pass
+        global current
+        self._previous = self._previous or [current.fuse]  # it is being used again
+        current = current._replace(fuse=self._mode)
 
     def __exit__(self, *_: object) -> None:
         global current
-        current = current._replace(fuse=self._previous)
+        current = current._replace(fuse=self._previous.pop() if self._previous else current.fuse)
 
 
 def fuse_mode() -> str:

@@ -26,8 +26,9 @@ def parse(content: bytes) -> Any:
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
-        if mapping.setdefault(key, value) != value:
+        if key in mapping:
             raise ValueError(f"found duplicate key {key:.80}")
+        mapping[key] = value
     return mapping
 
 

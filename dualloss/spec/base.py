@@ -202,7 +202,11 @@ class Spec(Definition):
                 value = self.checked(name, value)
             is_scalar = ops.is_number(value) or getattr(value, "shape", None) == ()
             forms = {"one number": name in self.schedulable(), "a vector": name in self.listable()}
-            if not (forms["one number"] if is_scalar else forms["a vector"] and is_vector(value)):
+            if not (
+                forms["one number"]
+                if is_scalar
+                else forms["a vector"] and is_vector(value) and len(value)
+            ):
                 allowed = " or ".join([form for form, fits in forms.items() if fits])
                 expected = f"{name} must be {allowed} when a call sets it"
                 raise ValueError(f"{type(self).__name__}: {expected}, got {value!r:.60}")

@@ -1,6 +1,7 @@
 """What a loss or a family defines, and how one call's arguments are bound to it."""
 
 import inspect
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -55,7 +56,7 @@ class Definition(Record):
     """Whether it has no parameters and no state, nor have its terms."""
     number_names: ClassVar[tuple[str, ...]]
     holds_arrays: ClassVar[bool] = False
-    """Whether arrays stand for some of its numbers, as when it has passed through `jit`."""
+    """Whether a call must take its numbers as arrays, as when it has passed through `jit`."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -172,8 +173,21 @@ class Definition(Record):
 
     def with_numbers(self, numbers: Mapping[str, Any]) -> Self:
         """A copy with some `numbers` replaced by anything at all. A call checks them."""
-        arrays = any([hasattr(value, "shape") for value in (self.numbers() | numbers).values()])  # type: ignore[operator]
-        return self.unchecked_copy(**numbers, holds_arrays=arrays)
+        constants = [self._is_constant(*each) for each in {**self.numbers(), **numbers}.items()]
+        return self._copy_with(**numbers, holds_arrays=not all(constants))
+
+    def _is_constant(self, name: str, value: Any) -> bool:
+        return value is ... or (
+            type(value) is float and self.field_kinds[name].convert(value) == value
+        )
+
+    def _copy_with(self, **changes: Any) -> Self:
+        return self.unchecked_copy(**changes, _origin=self.__dict__.get("_origin", self))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """An optimizer's state is a spec with any numbers, which no constructor would take."""
+        origin = self.__dict__.get("_origin")
+        return self.__reduce__() if origin is None else (_with_numbers, (origin, self.numbers()))
 
     def skeleton(self) -> tuple[Self, str]:
         """All of the spec but its `numbers`. Its layouts are part of it, as they may use them."""
@@ -252,7 +266,11 @@ class Definition(Record):
             limits = kind.item.limits if kind.item and value.ndim else kind.limits
             if limits is not None:
                 call.require_within(limits, value, name)
-            values[name] = call.floating(value)
+            if value.ndim:
+                call.require(ops.abs(value) != math.inf, value, name, "be finite")
+            values[name] = (
+                call.floating(value) + 0
+            )  # a copy, which `x *= 2` in a formula may change
         bound = object.__new__(type(self))
         for name, value in values.items():
             object.__setattr__(bound, name, value)
@@ -284,3 +302,7 @@ class Definition(Record):
     def _updated_leaves(self, arguments: Arguments, context: Context) -> tuple[Array, ...]:
         state = tree.by_path(self._update(arguments, context))
         return tuple([state[path] for path in tree.by_path(self.first_state())])
+
+
+def _with_numbers(origin: Definition, numbers: dict[str, Any]) -> Definition:
+    return origin.with_numbers(numbers)

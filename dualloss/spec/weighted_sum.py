@@ -95,9 +95,7 @@ class WeightedSum(Spec):
             weight = numbers.get(name, term.weight)
             by_name[name] = term.unchecked_copy(spec=term.spec.with_numbers(own), weight=weight)
         arrays = any([x.spec.holds_arrays or hasattr(x.weight, "shape") for x in by_name.values()])
-        return self.unchecked_copy(
-            parts=tuple(by_name.values()), by_name=by_name, holds_arrays=arrays
-        )
+        return self._copy_with(parts=tuple(by_name.values()), by_name=by_name, holds_arrays=arrays)
 
     def is_reduced(self) -> bool:
         return self.parts[0].spec.is_reduced()

@@ -2,8 +2,10 @@
 
 import contextlib
 import contextvars
+import functools
 import importlib
 import inspect
+import os
 import threading
 import types
 from collections.abc import Callable
@@ -13,7 +15,12 @@ from typing import Any, TypeVar
 import torch
 
 Result = TypeVar("Result")
-_ONE_AT_A_TIME = threading.Lock()
+
+
+@functools.cache
+def _compiler_thread(process: int) -> ThreadPoolExecutor:
+    """It lives on: with no GPU, torch 2.11 keeps a pointer into the first thread that traces."""
+    return ThreadPoolExecutor(1, "dualloss compiler")
 
 
 def start_apart(work: Callable[[], Result]) -> Future[Result]:
@@ -24,16 +31,18 @@ def start_apart(work: Callable[[], Result]) -> Future[Result]:
     """
 
     def isolated() -> Result:
-        with _ONE_AT_A_TIME, contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as stack:
             for measure in (_wait_for_dynamo, _keep_generators, _hide_tracing):
                 with contextlib.suppress(ImportError, AttributeError):
                     measure(stack)
             return work()
 
-    thread = ThreadPoolExecutor(1, "dualloss compiler")
-    future = thread.submit(contextvars.copy_context().run, isolated)
-    thread.shutdown(wait=False)
-    return future
+    try:
+        return _compiler_thread(os.getpid()).submit(contextvars.copy_context().run, isolated)
+    except RuntimeError as error:  # the main thread has ended
+        failed: Future[Result] = Future()
+        failed.set_exception(error)
+        return failed
 
 
 def _wait_for_dynamo(stack: contextlib.ExitStack) -> None:

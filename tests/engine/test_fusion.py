@@ -1,5 +1,6 @@
 """When torch compiles, and what it compiles."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import dualloss as dl
 from dualloss import ops, tuning
+from dualloss.engine import variants
 from dualloss.engine.torch import plans as torch_plans
 from dualloss.torch_runtime import cache as torch_cache
 from dualloss.torch_runtime import costs
@@ -33,6 +35,8 @@ def compiled(monkeypatch):
     monkeypatch.setattr(torch_cache, "Graph", Counted)
     torch_cache._graphs.cache_clear()
     torch_plans._plans.clear()
+    variants._kind.cache_clear()
+    variants._split.cache_clear()
     with tuning.override(inductor=False):
         yield graphs
 
@@ -61,7 +65,7 @@ def test_a_short_script_never_compiles_and_a_long_one_does(compiled, monkeypatch
     for _ in range(100):
         step(dl.SigmoidFocal(), x, y)
     assert len(compiled) == 1
-    assert "compiles for [(256, 1024), (256, 1024)]: its eager calls have lost" in caplog.text
+    assert re.search(r"compiles for \[\(256, 1024\).*: its eager calls have lost", caplog.text)
 
 
 def test_a_long_compilation_takes_over_at_a_fixed_call(compiled, monkeypatch):

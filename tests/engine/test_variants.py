@@ -2,6 +2,7 @@
 
 import gc
 import math
+import pickle
 import weakref
 
 import jax
@@ -33,7 +34,7 @@ def test_a_new_spec_at_each_step_stops_compiling(fused, convert, reduction):
 
     @dl.from_function
     def Scaled(x, y, gain=1.0):
-        traces.append(gain)
+        traces.extend([] if isinstance(x, np.ndarray) else [gain])
         return gain * (x - y) ** 2
 
     for step in range(1, 9):
@@ -55,6 +56,36 @@ def test_a_formula_that_needs_plain_numbers_still_gets_them(fused, convert):
         assert_close(
             spec(angle=angle)(convert([1.0]), convert([7.0])), math.cos(angle) if angle < 3 else 7
         )
+
+
+def in_place(x, y, p=2.0):
+    p *= 2
+    return p * x
+
+
+@pytest.mark.parametrize("convert", [lambda x: torch.tensor(x, dtype=torch.float64), *CONVERTERS])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        in_place,
+        lambda x, y, p=2.0: x * ((p > 1) + (p > 2)),
+        lambda x, y, p=2.0: x * (1 - (p > 2.5)),
+        lambda x, y, p=2.0: x * (p if isinstance(p, float) else 1.0),
+        lambda x, y, p=2.0: x * (p if isinstance(p, float) else p[0]),
+        lambda x, y, p=2.0: x * (1 - p) / (1 - p**10),
+    ],
+)
+def test_sharing_changes_no_result(fused, convert, formula):
+    for p in (2.0, 3.0, 3.0, 0.99999999):
+        actual = dl.from_function(formula)(p=p)(convert([1.0]), convert([0.0]))
+        assert_close(actual, formula(1.0, 0.0, p))
+
+
+def test_a_spec_with_numbers_out_of_range_is_saved_but_never_trains():
+    spec = jax.tree.map(lambda x: -x, 2 * dl.Huber(delta=0.5))
+    assert jax.tree.leaves(pickle.loads(pickle.dumps(spec))) == [-2, -0.5]
+    with pytest.raises(ValueError, match="delta must be above 0"):
+        spec([1.0], [0.0])
 
 
 @pytest.mark.parametrize("spec", CHECKED, ids=name_of)

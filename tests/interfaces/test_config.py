@@ -56,7 +56,7 @@ SAME = {
     "json": json.dumps(yaml.safe_load(CLEAN), indent=2),
     "json with tabs": json.dumps(yaml.safe_load(CLEAN), indent="\t"),
     "json with any text": json.dumps(
-        {"a": "\U0001f642 ${", "b": "\x7f\ud800", **yaml.safe_load(CLEAN)}
+        {"a": "\U0001f642 ${", "b": "\x7f\ud800", "c": float("nan"), **yaml.safe_load(CLEAN)}
     ),
     "json in utf-16": json.dumps(yaml.safe_load(CLEAN), indent="\t").encode("utf-16"),
     "a stray reference": CLEAN + "note: costs ${\nshell: '${HOME%/*}'\n",

@@ -425,3 +425,14 @@ def test_proxy_anchor_with_a_subnormal_target(backend):
     spec, params = dl.ProxyAnchor(embedding_dim=2, alpha=128), {"weight": np.eye(2)}
     result = run(backend, spec, [[-1, 0.1], [-1, 0.2]], [[1e-39, 1], [0, 1]], params=params)
     assert np.isfinite(result.grad).all()
+
+
+def test_an_infinite_logit_for_the_target(backend):
+    assert run(backend, dl.CrossEntropy(), [[1, INF, 2]], [1]).loss == 0
+    assert run(backend, dl.CrossEntropy(), [[-INF, -INF]], [1]).loss == INF
+
+
+def test_a_large_offset_costs_no_digits_under_create_graph():
+    x = torch.tensor([[1e6, 1e6 + 1, 1e6]], requires_grad=True)
+    (slopes,) = torch.autograd.grad(dl.CrossEntropy()(x, [1]), x, create_graph=True)
+    assert_close(slopes, np.array([[1, -2, 1]]) / (2 + math.e))

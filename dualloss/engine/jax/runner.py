@@ -57,7 +57,7 @@ def _run_compiled(job: Job, shardings: Any, leaves: list[Any]) -> Any:
     shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
     if numbers:
         layouts = shardings and (*shardings, *[None] * len(numbers))
-        with contextlib.suppress(TypeError):  # the formula needs plain numbers
+        with contextlib.suppress(Exception):  # it needs plain numbers, or will raise again below
             return _program(general, layouts, shapes, tuning.current)([*leaves, *numbers])
     return _program(job, shardings, shapes, tuning.current)(leaves)
 

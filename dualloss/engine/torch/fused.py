@@ -11,7 +11,7 @@ from dualloss import tuning
 from dualloss.backends.torch.backend import widest_float
 from dualloss.engine.job import Job
 from dualloss.engine.torch.stages import Task, autocast_dtype
-from dualloss.engine.variants import generalised
+from dualloss.engine.variants import generalised, is_built_in
 from dualloss.torch_runtime import costs, internals
 from dualloss.torch_runtime.cache import graphs_for, logger
 from dualloss.torch_runtime.graph import in_memory
@@ -135,8 +135,20 @@ def _shared_task(task: Task, tensors: Sequence[Tensor]) -> tuple[Task, list[Tens
         inputs = [torch.full((), x, dtype=dtype, device=device) for x in numbers]
     verdict = _verdicts(general)
     if not verdict:
-        verdict.append(costs.work_without_values(general.rehearse, [*tensors, *inputs]) is not None)
+        verdict.append(_takes_arrays(general, [*tensors, *inputs]))
     return (general, inputs) if verdict[0] else (task, [])
+
+
+def _takes_arrays(task: Task, tensors: Sequence[Tensor]) -> bool:
+    """Whether the formula runs without reading its numbers, and on real ones too."""
+    if is_built_in(task.job.spec):
+        return True
+    try:
+        with torch.no_grad():
+            task.rehearse(tensors)
+    except Exception:
+        return False
+    return costs.work_without_values(task.rehearse, tensors) is not None
 
 
 @functools.lru_cache(maxsize=256)
@@ -162,9 +174,8 @@ class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, plan: Plan, *tensors: Tensor) -> Any:
         value, *kept = plan.first_pass(tensors)
-        gradients, notes = (kept, []) if plan.one_pass else ([], kept)
-        ctx.save_for_backward(*tensors, *notes)
-        ctx.plan, ctx.gradients = plan, gradients
+        ctx.save_for_backward(*tensors, *([] if plan.one_pass else kept))
+        ctx.plan, ctx.gradients = plan, kept if plan.one_pass else []
         ctx.compiled = plan.launch is not None
         return value.detach()  # a view could not be changed in place
 

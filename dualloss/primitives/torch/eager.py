@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dualloss import ops
 from dualloss.torch_runtime import internals
-from dualloss.torch_runtime.modes import is_fusing
+from dualloss.torch_runtime.modes import is_fusing, is_reading
 from dualloss.torch_runtime.replay import replay_gradients
 
 
@@ -19,7 +19,11 @@ def quick_surprise(logits: Callable[[], Tensor], labels: Tensor, axis: int, targ
     x, places = logits(), labels.long().unsqueeze(axis)
     if target is not None:
         x = x.scatter(axis, places, target.to(x.dtype).expand(labels.shape).unsqueeze(axis))
-    return _Surprise.apply(x, places, axis)  # type: ignore[no-untyped-call]
+    # An infinite logit makes NaN of `log_softmax`, though the loss is 0 if it is the target's.
+    if not is_reading():
+        x = x.scatter(axis, places, x.gather(axis, places).clamp_max(torch.finfo(x.dtype).max))
+    value = _Surprise.apply(x, places, axis)  # type: ignore[no-untyped-call]
+    return None if is_reading() and math.isnan(value.detach().sum().item()) else value
 
 
 def _value_and_slopes(x: Tensor, places: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -47,7 +51,8 @@ class _Surprise(torch.autograd.Function):
         x, places = ctx.saved_tensors
 
         def replay(inputs: list[Tensor]) -> Any:
-            others = ops.logsumexp(inputs[0].scatter(axis, places, -math.inf), axis)
-            return ops.softplus(others - inputs[0].gather(axis, places).squeeze(axis))
+            gaps = ops.shifted(inputs[0], axis)[1]
+            others = ops.logsumexp(gaps.scatter(axis, places, -math.inf), axis)
+            return ops.softplus(others - gaps.gather(axis, places).squeeze(axis))
 
         return *replay_gradients(replay, [x], [True], upstream), None, None

@@ -120,6 +120,8 @@ class Headed(Spec):
 
     def targets_to_count(self, call: Call, axis: int | None, n_classes: int | None) -> Targets:
         """The targets of `count`. `axis` is their class axis; None for labels."""
+        if n_classes is not None:
+            self._check_classes(n_classes)
         given, unit = call.inputs[0], 1 if self.class_axis is None else self.class_axis
         if axis is not None:
             call.drop_unit_axis(axis, given.ndim)
