@@ -71,13 +71,12 @@ def median_seconds(step: Callable, rounds: int = 7) -> float:
 
 def measure(job: Work, rounds: int) -> dict:
     job.steps = {column: step for column, step in job.steps.items() if step}
-    first_call, slowest_call, repeats = {}, {}, {}
+    repeats = {}
     for column, step in job.steps.items():
         # A running loop: long enough for every contender to have settled.
         times = [seconds(step)]
         while len(times) < 8 or (sum(times) - max(times) < 4 and len(times) < 6000):
             times.append(seconds(step))
-        first_call[column], slowest_call[column] = times[0], max(times)
         repeats[column] = max(1, int(0.02 / times[-1]))
     _check_agreement(job)
     samples = {column: [] for column in job.steps}
@@ -94,8 +93,6 @@ def measure(job: Work, rounds: int) -> dict:
         | {"floor": job.floor()},
         "ratio": {column: float(np.median(times / ours)) for column, times in samples.items()},
         "peak_bytes": {column: job.peak_bytes(step) for column, step in job.steps.items()},
-        "first_call": first_call,
-        "slowest_call": slowest_call,
     }
 
 

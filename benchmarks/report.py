@@ -9,7 +9,7 @@ import torch
 
 HEADER = (
     "| work | peer | peer ms | compiled ms | floor ms | ours ms | user's spec ms | × peer "
-    "| × compiled | peak MB, peer / ours | first call / slowest call, s |\n" + "|---" * 11 + "|"
+    "| × compiled | peak MB, peer / ours |\n" + "|---" * 10 + "|"
 )
 
 
@@ -34,7 +34,6 @@ def row(result):
         *(figure(time, 1e3) for time in times),
         *(figure(result["ratio"].get(column)) for column in ("peer", "compiled")),
         " / ".join("–" if peak is None else f"{peak / 1e6:.0f}" for peak in peaks),
-        f"{result['first_call']['ours']:.2f} / {result['slowest_call']['ours']:.1f}",
     ]
     return "| " + " | ".join(cells) + " |"
 

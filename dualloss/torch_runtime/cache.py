@@ -64,6 +64,8 @@ class Graphs:
         self.untraceable: set[Any] = set()
         self.patience = 1.0
         self.eager_calls = 0
+        self.eager_size = 0
+        """The largest input for which eager steps are known to take little enough memory."""
         self.seconds_lost = 0.0
         self.ops, self.passes = 0, 0.0
         if not costs.can_estimate(self.kind):
@@ -95,6 +97,15 @@ class Graphs:
             return None
         self._adopt(pending)
         return self._known(tensors)
+
+    def needs_less_memory(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether to compile at once. Finding out takes time, so it is not asked for every size."""
+        size = tensors[0].numel()
+        if not self.can_compile or size <= 1.5 * self.eager_size:
+            return False
+        needs = costs.is_worth_compiling_for_memory(self.rehearse, tensors)
+        self.eager_size = self.eager_size if needs else size
+        return needs
 
     def run_eagerly(self, function: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
         """`function(tensors)`, with its work counted towards compiling."""
@@ -162,6 +173,7 @@ class Graphs:
         except StaysEager as cause:
             logger.info("%s stays eager: %s", self.name, cause)
             self.untraceable.add(_layout(pending.samples))
+            self.eager_size = max(self.eager_size, pending.samples[0].numel())
             # Other sizes may do better, but must not each pay for a trace.
             self.seconds_lost, self.patience = 0.0, 4 * self.patience
         except torch.OutOfMemoryError:

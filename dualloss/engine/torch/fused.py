@@ -1,6 +1,5 @@
 """The fused path in torch: one compiled pass gives the value and its gradients."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,11 +7,10 @@ import torch
 from torch import Tensor
 
 from dualloss import tuning
-from dualloss.backends.torch.backend import widest_float
 from dualloss.engine.job import Job
+from dualloss.engine.torch.sharing import shared_task
 from dualloss.engine.torch.stages import Task, autocast_dtype
-from dualloss.engine.variants import generalised, is_built_in
-from dualloss.torch_runtime import costs, internals
+from dualloss.torch_runtime import internals
 from dualloss.torch_runtime.cache import graphs_for, logger
 from dualloss.torch_runtime.graph import in_memory
 from dualloss.torch_runtime.launch import scale_in_place
@@ -49,11 +47,11 @@ class Plan:
         self.in_step = self.trains and job.over is not None
         if self.in_step and not self.one_pass and job.spec.works_in_blocks():
             self.may_fuse = False
-        self.task, self.numbers = _shared_task(self.own_task, tensors)
+        self.task, self.numbers = shared_task(self.own_task, tensors)
         """What is compiled, and the further inputs that it takes."""
         stage = Task.value_and_notes if self.trains and not self.hooked else Task.value
-        self.stage = Task.value_and_gradients if self.one_pass else stage
-        self.graphs = graphs_for(self.stage, self.task, [*tensors, *self.numbers])
+        stage = Task.value_and_gradients if self.one_pass else stage
+        self.graphs = graphs_for(stage, self.task, [*tensors, *self.numbers])
         self.launch: Launch | None = None
         self.second_launches: dict[Any, Launch] = {}
         self.graphs_seen = -1
@@ -102,58 +100,19 @@ class Plan:
         return self.second_launches[layout](tensors)[1:]
 
     def _look_for_graph(self, tensors: list[Tensor]) -> None:
-        graph, is_first_call = self.graphs.find(tensors), self.graphs_seen < 0
-        asks = graph is None and is_first_call and self.trains and self.graphs.can_compile
-        if asks and costs.is_worth_compiling_for_memory(self.task.rehearse, tensors):
-            graph = self.graphs.find(
-                tensors, "eager steps would take far more memory", at_once=True
-            )
+        graph = self.graphs.find(tensors)
+        if graph is None and self.trains and self.graphs.needs_less_memory(tensors):
+            reason = "eager steps would take far more memory"
+            graph = self.graphs.find(tensors, reason, at_once=True)
         self.graphs_seen = len(self.graphs.compiled)
         if graph is None:
             return
-        if (
-            graph.has_primitive
-            and self.trains
-            and not (self.one_pass or self.hooked or self.in_step)
-        ):
-            logger.info(
-                "%s stays eager: a second pass would repeat its primitive", self.task.name()
-            )
+        has_second_pass = self.trains and not (self.one_pass or self.hooked or self.in_step)
+        if graph.has_primitive and has_second_pass:
+            logger.info("%s stays eager: its primitive would run twice", self.task.name())
             self.may_fuse = False
         else:
             self.launch = graph.launch_for(tensors)
-
-
-def _shared_task(task: Task, tensors: Sequence[Tensor]) -> tuple[Task, list[Tensor]]:
-    """A task that also serves specs with other numbers, if the formula takes those as arrays."""
-    job, numbers = generalised(task.job)
-    general = task._replace(job=job, needed=task.needed + (False,) * len(numbers))
-    if not numbers or (tensors[0].is_cuda and internals.is_capturing()):
-        return task, []
-    with torch.inference_mode(False):
-        dtype, device = getattr(torch, widest_float(tensors[0])), tensors[0].device
-        inputs = [torch.full((), x, dtype=dtype, device=device) for x in numbers]
-    verdict = _verdicts(general)
-    if not verdict:
-        verdict.append(_takes_arrays(general, [*tensors, *inputs]))
-    return (general, inputs) if verdict[0] else (task, [])
-
-
-def _takes_arrays(task: Task, tensors: Sequence[Tensor]) -> bool:
-    """Whether the formula runs without reading its numbers, and on real ones too."""
-    if is_built_in(task.job.spec):
-        return True
-    try:
-        with torch.no_grad():
-            task.rehearse(tensors)
-    except Exception:
-        return False
-    return costs.work_without_values(task.rehearse, tensors) is not None
-
-
-@functools.lru_cache(maxsize=256)
-def _verdicts(task: Task) -> list[bool]:
-    return []
 
 
 def _forbid_changes(value: Tensor, tensors: Sequence[Tensor]) -> None:
@@ -190,9 +149,8 @@ class _Fused(torch.autograd.Function):
             if not gradients:
                 with torch.autocast(upstream.device.type, enabled=False):
                     gradients = plan.first_pass(ctx.saved_tensors)[1:]
-            return None, *_scaled(
-                gradients, plan.task.group().mean(upstream) if plan.in_step else upstream
-            )
+            upstream = plan.task.group().mean(upstream) if plan.in_step else upstream
+            return None, *_scaled(gradients, upstream)
         tensors = [*ctx.saved_tensors, upstream]
         if ctx.compiled and plain and internals.is_eager(upstream):
             return None, *plan.second_pass(tensors)
