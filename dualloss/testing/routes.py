@@ -12,6 +12,9 @@ from dualloss.spec import Spec
 from dualloss.testing.cases import Case, is_floating
 from dualloss.testing.oracle import upstream_for
 
+# XLA maps pages for each kernel that it compiles, and crashes at Linux's limit of 65,530 maps.
+_MOST_JAX_PROGRAMS = 1000
+
 
 class Outcome(NamedTuple):
     values: dict[str, Array]
@@ -123,6 +126,8 @@ def _on_jax(bind: Any) -> Callable[[Spec, Case, str, str], Outcome]:
         import jax
         import jax.numpy as jnp
 
+        if len(jax.devices(device)[0].client.live_executables()) > _MOST_JAX_PROGRAMS:
+            jax.clear_caches()
         with jax.enable_x64(dtype == "float64"), jax.default_device(jax.devices(device)[0]):
             arguments, options = _converted(spec, case, dtype, jnp.asarray)
             leaves: list[Array] = []
