@@ -18,18 +18,25 @@ from dualloss import tuning
 def test_other_threads_keep_their_random_numbers_and_their_compiled_functions():
     doubled = torch.compile(lambda x: 2 * x, backend="eager")
     doubled(torch.ones(1))
-    is_done, drawn = threading.Event(), []
+    is_done, has_drawn, drawn = threading.Event(), threading.Event(), []
 
     def meanwhile():
         while not is_done.wait(0.001):
             drawn.append(torch.rand(1))
             assert doubled(drawn[-1]) == 2 * drawn[-1]
+            has_drawn.set()
+
+    def product(x, y):
+        for _ in range(11):  # so that the other thread surely runs while this one is traced
+            has_drawn.clear()
+            assert has_drawn.wait(10)
+        return x * y
 
     torch.manual_seed(0)
     with ThreadPoolExecutor(1) as pool, tuning.override(fuse="always", strict=True):
         other = pool.submit(meanwhile)
         try:
-            dl.from_function(lambda x, y: x * y)()(torch.ones(3, requires_grad=True), torch.ones(3))
+            dl.from_function(product)()(torch.ones(3, requires_grad=True), torch.ones(3))
         finally:
             is_done.set()
         other.result()
