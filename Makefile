@@ -37,6 +37,7 @@ test-newest: setup
 	.venv/newest/bin/python $(PYTEST) tests/torch_runtime tests/backends/test_generated_code.py \
 		tests/spec/test_inputs.py tests/primitives/test_half_precision.py \
 		tests/interfaces/test_modules.py tests/interfaces/test_settings.py
+	.venv/newest/bin/python $(PYTEST) tests/engine/test_torch_modes.py -k compil
 
 # It uses the Python at hand, which must have CUDA builds of torch and JAX.
 gpu:

@@ -26,7 +26,8 @@ def framework_of(value: object) -> str:
     if type(value).__module__ in ("numpy", "builtins"):
         return "numpy"
     torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, (torch.Tensor, torch.Generator)):
+    # Dynamo refuses isinstance with Generator, whose metaclass has a check of its own.
+    if torch is not None and (isinstance(value, torch.Tensor) or type(value) is torch.Generator):
         return "torch"
     jax = sys.modules.get("jax")
     if jax is not None and (isinstance(value, jax.Array) or wraps_jax_array(value)):
